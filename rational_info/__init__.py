@@ -1,0 +1,36 @@
+"""What a model has learned from each label, in bits."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from rational_info.kernels.request import LabelInformation
+from rational_info.labels.information import label_information
+from rational_info.labels.losses import PredictiveInformationLoss, ResidualInformationLoss
+from rational_info.theory import information
+
+if TYPE_CHECKING:
+    from rational_info.labels.metric import LabelInformationMetric
+
+# These load libraries that take seconds to import, so they wait until they are asked for.
+_LAZY = {
+    "LabelInformationMetric": "rational_info.labels.metric",
+}
+
+__all__ = [
+    "LabelInformation",
+    "LabelInformationMetric",
+    "PredictiveInformationLoss",
+    "ResidualInformationLoss",
+    "information",
+    "label_information",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_LAZY[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LAZY})

@@ -1,0 +1,1 @@
+"""Information per label: the function, the losses and the metric."""

@@ -1,0 +1,13 @@
+"""Whether PyTorch is running the code or transforming it."""
+
+import torch
+
+
+def is_traced() -> bool:
+    """Under compilation, tracing, `torch.func` or forward-mode differentiation, only PyTorch's own operations work."""
+    return (
+        torch.compiler.is_compiling()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._is_tracing()
+        or torch.autograd.forward_ad._current_level >= 0
+    )

@@ -1,0 +1,93 @@
+"""Checks of logits and labels, with errors that name the cause. None of them waits for a GPU."""
+
+import torch
+from torch import Tensor
+
+from rational_info.kernels.request import LabelInformation
+from rational_info.kernels.tracing import is_traced
+
+
+class LabelRangeError(ValueError, IndexError):
+    """A label that is no class. Also an `IndexError`, which is what PyTorch's cross entropy raises."""
+
+
+def can_read(tensor: Tensor) -> bool:
+    """Whether Python can branch on the tensor's values at no cost."""
+    return tensor.is_cpu and not is_traced()
+
+
+def checked_batch(logits: Tensor, target: Tensor, ignore_index: int) -> tuple[Tensor, Tensor]:
+    """Logits (N, K, ...) with int64 labels (N, ...) or soft labels (N, K, ...). A lone sample gains its N."""
+    if not (isinstance(logits, Tensor) and isinstance(target, Tensor)):
+        raise TypeError(
+            f"logits and target must be tensors, not {type(logits).__name__} and {type(target).__name__}; "
+            "convert them with torch.as_tensor."
+        )
+    shape = logits.shape
+    if len(shape) == 1:
+        return checked_batch(logits.unsqueeze(0), target if _is_one_label(target) else target[None], ignore_index)
+    if not shape or not shape[1] or not logits.is_floating_point():
+        raise ValueError(
+            f"logits must be floating point, of shape (N, classes, ...); got {logits.dtype} of shape {tuple(shape)}."
+        )
+    if logits.device != target.device:
+        raise ValueError(f"logits are on {logits.device} but target is on {target.device}; move them to one device.")
+    if target.is_floating_point():
+        if target.shape != shape:
+            raise _shape_error(logits, target)
+        if ignore_index >= 0:
+            raise ValueError("ignore_index applies to index labels only; give a soft label as zeros to leave it out.")
+        return logits, target
+    if target.shape != shape[:1] + shape[2:]:
+        raise _shape_error(logits, target)
+    return logits, target if target.dtype == torch.int64 else target.long()
+
+
+def _is_one_label(target: Tensor) -> bool:
+    return target.shape == (1,) and not target.is_floating_point()
+
+
+def _shape_error(logits: Tensor, target: Tensor) -> ValueError:
+    shape, given = tuple(logits.shape), tuple(target.shape)
+    positions = shape[:1] + shape[2:]
+    hint = ""
+    if given == positions:
+        hint = " For class indices, use target.long()."
+    elif given == shape:
+        hint = " For one-hot labels, use target.float()."
+    elif given == shape[:-1]:
+        hint = " Classes go on axis 1: use logits.movedim(-1, 1)."
+    return ValueError(
+        f"Logits of shape {shape} need integer labels of shape {positions} or probabilities of shape {shape}; "
+        f"got {target.dtype} of shape {given}.{hint}"
+    )
+
+
+def check_range(target: Tensor, classes: int, ignore_index: int) -> None:
+    """Name the first index label that is out of range. Called once a kernel has refused the batch."""
+    if target.is_floating_point() or not can_read(target):
+        return
+    outside = ((target < 0) | (target >= classes)) & (target != ignore_index)
+    if outside.any():
+        place = outside.nonzero()[0].tolist()
+        raise LabelRangeError(
+            f"Label {int(target[tuple(place)])} at target{place} is out of bounds: {classes} classes have labels "
+            f"0..{classes - 1}. Count classes from 0, and mark missing labels with ignore_index ({ignore_index})."
+        ) from None
+
+
+def check_defined(parts: LabelInformation, target: Tensor, has_prior: bool) -> None:
+    """Refuse the input for which the primitive answers NaN."""
+    soft = target.is_floating_point()
+    if not (soft or has_prior) or not can_read(target) or not parts.predictive.isnan().any():
+        return
+    if soft and (invalid := parts.total.isnan()).any():
+        raise ValueError(
+            f"The soft label at {invalid.nonzero()[0].tolist()} is not a distribution: "
+            "it must be non-negative and sum to 1 along axis 1."
+        )
+    if (undefined := parts.residual.isinf() & parts.total.isinf()).any():
+        raise ValueError(
+            f"Both the prior and the prediction rule out the label at {undefined.nonzero()[0].tolist()}, "
+            "so its information is undefined. Give its class some prior probability, or ignore the label."
+        )

@@ -1,0 +1,140 @@
+"""Losses that take the place of `nn.CrossEntropyLoss`."""
+
+import math
+from collections import OrderedDict
+from collections.abc import Callable
+
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.utils.hooks import RemovableHandle
+
+from rational_info.kernels import primitive
+from rational_info.kernels.request import Request, working_dtype
+from rational_info.labels.checks import check_range, checked_batch
+from rational_info.labels.prior import Prior, Probabilities
+
+Observer = Callable[[Tensor, Tensor, Tensor | None], None]
+
+# Below these many logits, the cost of a Python autograd function outweighs what fusing saves.
+_FUSE_FROM_CPU = 1 << 14
+_FUSE_FROM_GPU = 1 << 20
+
+
+class InformationLoss(nn.CrossEntropyLoss):
+    """What the two losses share: cross entropy's options and checkpoint keys, over the fused primitive."""
+
+    _relative = False
+    _prior: Prior | None = None
+
+    def __init__(
+        self,
+        weight: Tensor | None = None,
+        ignore_index: int = -100,
+        reduction: str = "mean",
+        label_smoothing: float = 0.0,
+    ) -> None:
+        super().__init__(weight, ignore_index=ignore_index, reduction=reduction, label_smoothing=label_smoothing)
+        self._observers: OrderedDict[int, Observer] = OrderedDict()
+        self._check_options()
+
+    def register_observer(self, observer: Observer) -> RemovableHandle:
+        """Call `observer(logits, target, normalizer)` after each forward pass, which it does not change.
+
+        `normalizer` holds each position's top logit and log Σ exp(logit − top), stacked on a new first axis, for
+        `label_information` to reuse. It is None where the loss ran on PyTorch's own operations.
+        """
+        handle = RemovableHandle(self._observers)
+        self._observers[handle.id] = observer
+        return handle
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        """The loss in nats, for logits (N, K, ...) and indices (N, ...) or probabilities (N, K, ...)."""
+        self._check_options()  # they are attributes, which schedules change
+        logits, labels = checked_batch(input, target, self.ignore_index)
+        weight = self._buffers["weight"]  # `self.weight` takes a slow path that shows on small batches
+        if weight is not None:
+            weight = _checked_weight(weight, logits)
+        try:
+            loss, normalizer = self._evaluate(logits, labels, weight)
+        except (IndexError, RuntimeError):
+            check_range(labels, logits.shape[1], self.ignore_index)
+            raise
+        for observer in self._observers.values():
+            observer(logits, labels, None if normalizer is None else normalizer[:2])
+        return loss if logits is input else loss.squeeze(0)
+
+    def _evaluate(self, logits: Tensor, target: Tensor, weight: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        smoothing, reduction = self.label_smoothing, self.reduction
+        if self._native_is_exact(target, weight) and (
+            logits.numel() < (_FUSE_FROM_CPU if logits.is_cpu else _FUSE_FROM_GPU)
+            or primitive.backend_for(logits, target) is None
+        ):
+            wide = logits if logits.element_size() >= 4 else logits.float()
+            loss = F.cross_entropy(wide, target, weight, None, self.ignore_index, None, reduction, smoothing)
+            return (loss - math.log(logits.shape[1]) if self._relative else loss), None
+        prior = None if self._prior is None else self._prior.like(logits)
+        request = Request(reduction, self.ignore_index, prior, 1.0, self._relative, weight, smoothing)
+        (loss,), statistics = primitive.evaluate(logits, target, request)
+        return loss, statistics
+
+    def _native_is_exact(self, target: Tensor, weight: Tensor | None) -> bool:
+        """PyTorch's cross entropy takes 0 · log 0 for NaN, and knows no prior beyond a constant."""
+        if target.is_floating_point() or (self.label_smoothing and weight is not None):
+            return False
+        return not self._relative or (self._prior is None and self.reduction == "mean")
+
+    def _check_options(self) -> None:
+        if self.reduction not in ("mean", "sum", "none"):
+            raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {self.reduction!r}.")
+        if not 0 <= self.label_smoothing <= 1:
+            raise ValueError(f"label_smoothing must be between 0 and 1, not {self.label_smoothing}.")
+
+
+def _checked_weight(weight: Tensor, logits: Tensor) -> Tensor:
+    if weight.shape != logits.shape[1:2]:
+        raise ValueError(f"weight needs one value for each of {logits.shape[1]} classes; got {tuple(weight.shape)}.")
+    if weight.device != logits.device:
+        raise ValueError(f"weight is on {weight.device} but logits are on {logits.device}; move the loss with .to().")
+    return weight.to(working_dtype(logits))
+
+
+class ResidualInformationLoss(InformationLoss):
+    """The information in the labels that the model has not predicted, in nats.
+
+    It has the options, values and gradients of `nn.CrossEntropyLoss`. For a soft label, that is the residual
+    information plus the label's own entropy. Half-precision logits give a float32 loss.
+
+    Example:
+        >>> import torch
+        >>> ResidualInformationLoss()(torch.tensor([[0.5, 0.25, 0.25]]).log(), torch.tensor([0]))  # log 2
+        tensor(0.6931)
+    """
+
+
+class PredictiveInformationLoss(InformationLoss):
+    """Minus the information in the labels that the model has predicted, in nats.
+
+    It is the model's cross entropy less the prior's, under the same options: zero for a model that knows no more
+    than the prior, and negative for one that does. Its gradients are those of cross entropy.
+
+    Args:
+        prior: Probabilities of shape (K,), or None for uniform. The other options are `nn.CrossEntropyLoss`'s.
+
+    Example:
+        >>> import torch
+        >>> PredictiveInformationLoss()(torch.tensor([[0.5, 0.25, 0.25]]).log(), torch.tensor([0]))  # −log 1.5
+        tensor(-0.4055)
+    """
+
+    _relative = True
+
+    def __init__(
+        self,
+        prior: Probabilities | None = None,
+        weight: Tensor | None = None,
+        ignore_index: int = -100,
+        reduction: str = "mean",
+        label_smoothing: float = 0.0,
+    ) -> None:
+        super().__init__(weight, ignore_index, reduction, label_smoothing)
+        self._prior = None if prior is None else Prior.fixed(prior)
