@@ -1,0 +1,1 @@
+"""Each experiment's default settings, as a YAML file."""
