@@ -9,18 +9,23 @@ from rational_info.labels.losses import PredictiveInformationLoss, ResidualInfor
 from rational_info.theory import information
 
 if TYPE_CHECKING:
+    from rational_info.detection import Audit, audit
     from rational_info.labels.metric import LabelInformationMetric
 
 # These load libraries that take seconds to import, so they wait until they are asked for.
 _LAZY = {
+    "Audit": "rational_info.detection",
+    "audit": "rational_info.detection",
     "LabelInformationMetric": "rational_info.labels.metric",
 }
 
 __all__ = [
+    "Audit",
     "LabelInformation",
     "LabelInformationMetric",
     "PredictiveInformationLoss",
     "ResidualInformationLoss",
+    "audit",
     "information",
     "label_information",
 ]

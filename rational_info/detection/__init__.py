@@ -1,0 +1,6 @@
+"""Which labels are wrong: inputs -> evidence -> noise model -> belief -> `Audit`."""
+
+from rational_info.detection.auditing import audit
+from rational_info.detection.result import Audit
+
+__all__ = ["Audit", "audit"]
