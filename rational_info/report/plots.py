@@ -30,7 +30,7 @@ def plot_histogram(bits: ArrayLike | Mapping[str, ArrayLike], *, ax: Axes | None
     Args:
         bits: A value per sample, or several such arrays by name, which are drawn over one another.
     """
-    figure, ax = _canvas(ax, "Predictive label information (bits)", "Samples")
+    figure, ax = _canvas(ax, "Predictive label information (bits)", "Samples (log scale)")
     groups = {name: _seen(values) for name, values in (bits if isinstance(bits, Mapping) else {"": bits}).items()}
     edges = _bin_edges(np.concatenate([np.zeros(1), *groups.values()]))
     tallest = 1
