@@ -1,0 +1,140 @@
+"""Hearing the cross entropies that a step computes, without changing anything that it computes.
+
+For the length of a step, PyTorch's loss functions are replaced by ones that call them and take note. A
+`TorchFunctionMode` would see the same calls, but it slows every other operation, and it turns off the fast paths of
+the transformer layers, which changes their results.
+"""
+
+import functools
+import threading
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+from torch._guards import active_fake_mode
+from torch.nn import functional as F
+from torch.utils.hooks import RemovableHandle
+
+from rational_info.labels.losses import InformationLoss
+from rational_info.labels.prior import Prior
+from rational_info.recording.batch import Batch
+
+# (namespace, name, whether it takes log probabilities). The compiler sees only the public functions, while one that
+# was imported by name is out of reach but for the native function that it ends in.
+_FUNCTIONS = [
+    (F, "cross_entropy", False),
+    (F, "nll_loss", True),
+    (torch._C._nn, "cross_entropy_loss", False),
+    (torch._C._nn, "nll_loss_nd", True),
+]
+_MOST_CALLS = 32
+
+_lock = threading.Lock()
+_listening: list["Listener"] = []
+_originals: list[Callable] = []
+_compiled_calls: list[tuple] = []  # compiled code can do no more than append its tensors to a list
+
+
+@dataclass(slots=True)
+class Call:
+    """One pair of logits and target, however many losses it went through."""
+
+    batch: Batch
+    target: Tensor
+    ours: bool
+    storage: weakref.ref  # weak, or the logits would outlive their use
+    view: tuple
+
+    def is_of(self, logits: Tensor, target: Tensor) -> bool:
+        return (
+            self.storage() is logits.untyped_storage()
+            and self.view == _view(logits)
+            and (target is self.target or target.is_set_to(self.target))
+        )
+
+
+class Listener:
+    """A context that collects this thread's `calls`. What goes wrong in doing so is kept as `error`."""
+
+    def __init__(self, prior: Prior | None, wants_predictions: bool) -> None:
+        self.calls: list[Call] = []
+        self.error: Exception | None = None
+        self.thread = threading.get_ident()
+        self._prior, self._wants_predictions = prior, wants_predictions
+
+    def __enter__(self) -> Self:
+        with _lock:
+            if not _listening:
+                _originals[:] = [getattr(namespace, name) for namespace, name, _ in _FUNCTIONS]
+                for (namespace, name, takes_logs), original in zip(_FUNCTIONS, _originals, strict=True):
+                    setattr(namespace, name, _overheard(original, takes_logs))
+            _listening.append(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        while _compiled_calls:
+            _hear(*_compiled_calls.pop(0))
+        with _lock:
+            _listening.remove(self)
+            if not _listening:
+                for (namespace, name, _takes_logs), original in zip(_FUNCTIONS, _originals, strict=True):
+                    setattr(namespace, name, original)
+
+    def hear(
+        self, logits: Tensor, target: Tensor, ignore_index: int, normalizer: Tensor | None, logs: bool, ours: bool
+    ) -> None:
+        try:
+            for call in self.calls:
+                if call.is_of(logits, target):
+                    call.ours |= ours
+                    return
+            if len(self.calls) < _MOST_CALLS and not logits.is_meta:
+                batch = Batch.hold(logits, target, ignore_index, self._prior, normalizer, logs, self._wants_predictions)
+                self.calls.append(Call(batch, target, ours, weakref.ref(logits.untyped_storage()), _view(logits)))
+        except Exception as error:
+            self.error = error
+
+
+def observe_our_losses(model: nn.Module) -> list[RemovableHandle]:
+    """Our losses have a fused path of their own, and tell what it has found."""
+    losses = [module for module in model.modules() if isinstance(module, InformationLoss)]
+    return [loss.register_observer(functools.partial(_hear_ours, loss)) for loss in losses]
+
+
+@functools.cache
+def _overheard(function: Callable, takes_logs: bool) -> Callable:
+    def overheard(*args: Any, **kwargs: Any) -> Tensor:
+        loss = function(*args, **kwargs)
+        logits, target, ignore_index = _arguments(*args, **kwargs)
+        _hear(logits, target, ignore_index, None, takes_logs, False)
+        return loss
+
+    return overheard
+
+
+def _arguments(
+    input: Tensor, target: Tensor, weight: Any = None, _: Any = None, ignore_index: int = -100, *more: Any, **named: Any
+) -> tuple[Tensor, Tensor, int]:
+    """These three have the same places in all of `_FUNCTIONS`."""
+    return input, target, ignore_index
+
+
+def _hear_ours(loss: InformationLoss, logits: Tensor, target: Tensor, normalizer: Tensor | None) -> None:
+    _hear(logits, target, loss.ignore_index, normalizer, False, True)
+
+
+def _hear(logits: Tensor, *details: Any) -> None:
+    if torch.compiler.is_dynamo_compiling():
+        if _listening:
+            _compiled_calls.append((logits.detach(), *details))
+    elif active_fake_mode() is None:  # the compiler also calls losses with tensors that hold nothing
+        for listener in tuple(_listening):
+            if listener.thread == threading.get_ident():
+                listener.hear(logits, *details)
+
+
+def _view(tensor: Tensor) -> tuple:
+    return tensor.storage_offset(), tensor.shape, tensor.stride()

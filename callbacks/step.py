@@ -1,0 +1,129 @@
+"""Deciding which logits, labels and ids one step stands for, and which loader they came from."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from rational_info.callbacks.doubts import Doubt, Reason
+from rational_info.callbacks.losses import Call
+from rational_info.labels.checks import checked_batch
+from rational_info.labels.prior import Prior
+from rational_info.recording.batch import IGNORED, Batch
+from rational_info.recording.fields import holds
+from rational_info.recording.ids import HeldIds
+from rational_info.recording.loaders import Draw
+from rational_info.recording.recorder import one_row_per_id
+
+
+class Finding(NamedTuple):
+    loader: int | None  # None where the rows of several loaders cannot be told apart
+    batch: Batch
+    target: Tensor  # as the step held it
+    ids: HeldIds | None = None
+    bad_ids: Exception | None = None
+
+
+@dataclass(slots=True)
+class Step:
+    """A batch about to be stepped on: the draw of each loader that has a part in it."""
+
+    batch: Any
+    draws: dict[int, Draw | None]
+    loaders: Any  # as they were given: one, or a collection
+
+    def findings(self, calls: list[Call], outputs: Any, prior: Prior | None, ignore_index: int | None) -> list[Finding]:
+        returned = outputs if isinstance(outputs, Mapping) else {}
+        loader = next(iter(self.draws)) if len(self.draws) == 1 else None
+        if returned.get("logits") is not None and returned.get("target") is not None:
+            finding = _returned(loader, returned, calls, prior, ignore_index)
+        elif not calls:
+            return []
+        elif loader is None and returned.get("ids") is None and (findings := self._loss_of_each_loader(calls)):
+            return findings
+        else:
+            call = _the_one(calls)
+            finding = Finding(loader, call.batch, call.target)
+            if returned.get("ids") is not None:
+                finding = _with_ids(finding, returned["ids"])
+        return self._split(finding) if loader is None and finding.ids is None else [finding]
+
+    def _loss_of_each_loader(self, calls: list[Call]) -> list[Finding]:
+        """Where every loss is on the labels of one loader's part of the batch."""
+        parts = _parts(self.loaders, self.batch)
+        groups: dict[int, list[Call]] = {}
+        for call in calls:
+            owners = [index for index, part in enumerate(parts) if holds(part, call.target)]
+            if len(owners) != 1:
+                return []
+            groups.setdefault(owners[0], []).append(call)
+        chosen = {index: _the_one(group) for index, group in groups.items()}
+        return [Finding(index, call.batch, call.target) for index, call in chosen.items()]
+
+    def _split(self, finding: Finding) -> list[Finding]:
+        """One loss over the loaders' batches joined end to end. The check of the labels shows whether they were."""
+        sizes = {index: len(draw.indices) for index, draw in self.draws.items() if draw is not None}
+        if sum(sizes.values()) != len(finding.batch):
+            return [finding]
+        findings, start = [], 0
+        for index, size in sizes.items():
+            findings.append(finding._replace(loader=index, batch=finding.batch[start : start + size]))
+            start += size
+        return findings
+
+
+def _the_one(calls: list[Call]) -> Call:
+    """Our loss, which the user chose, counts before PyTorch's."""
+    candidates = calls if len(calls) == 1 else [call for call in calls if call.ours]
+    if len(candidates) != 1:
+        raise Doubt(Reason.SEVERAL_LOSSES)
+    return candidates[0]
+
+
+def _returned(
+    loader: int | None, returned: Mapping, calls: list[Call], prior: Prior | None, ignore_index: int | None
+) -> Finding:
+    logits, target, ids = returned["logits"], returned["target"], returned.get("ids")
+    if ignore_index is None:
+        indices = {call.batch.ignore_index for call in calls}
+        ignore_index = indices.pop() if len(indices) == 1 else IGNORED
+    try:
+        if isinstance(target, Tensor) and target.is_floating_point():
+            ignore_index = IGNORED
+        if isinstance(logits, Tensor) and (logits.ndim < 2 or logits.shape[1] < 2):
+            raise ValueError(f"logits of shape {tuple(logits.shape)} do not have a column for each class.")
+        labels = checked_batch(logits, target, ignore_index)[1]
+    except (TypeError, ValueError) as error:
+        raise Doubt(Reason.BAD_VALUES, error) from None
+
+    if ids is not None and logits.ndim > 2:
+        with suppress(TypeError, ValueError):  # `_with_ids` reports it
+            ids, logits, labels = one_row_per_id(ids, logits, labels)
+    heard = [call.batch for call in calls if call.is_of(logits, target) and call.batch.ignore_index == ignore_index]
+    is_reusable = heard and not heard[0].log_probabilities
+    finding = Finding(loader, heard[0] if is_reusable else Batch.hold(logits, labels, ignore_index, prior), target)
+    return finding if ids is None else _with_ids(finding, ids)
+
+
+def _with_ids(finding: Finding, ids: Any) -> Finding:
+    try:
+        if finding.batch.logits.ndim > 2:
+            raise ValueError("with several labels per sample, return logits, target and an id for each label.")
+        return finding._replace(ids=one_row_per_id(ids, finding.batch.logits, finding.batch.target)[0])
+    except (TypeError, ValueError) as error:
+        return finding._replace(bad_ids=error)
+
+
+def _parts(loaders: Any, batch: Any) -> list:
+    """Each loader's part of a combined batch, which is nested as the loaders are. None once a hook has changed that."""
+    if isinstance(loaders, Mapping):
+        is_alike = isinstance(batch, Mapping)
+        pairs = [(loader, batch.get(key) if is_alike else None) for key, loader in loaders.items()]
+    elif isinstance(loaders, list | tuple):
+        is_alike = isinstance(batch, list | tuple) and len(batch) == len(loaders)
+        pairs = [(loader, batch[index] if is_alike else None) for index, loader in enumerate(loaders)]
+    else:
+        return [batch]
+    return [part for loader, inner in pairs for part in _parts(loader, inner)]

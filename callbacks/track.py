@@ -1,0 +1,137 @@
+"""One loader's batches in one stage, from the step to the end of the epoch."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from rational_info.callbacks.doubts import Reason
+from rational_info.kernels.request import LabelInformation
+from rational_info.labels.metric import LabelInformationMetric
+from rational_info.labels.prior import Prior
+from rational_info.recording.alignment import Alignment, OutOfOrderError
+from rational_info.recording.batch import Batch
+from rational_info.recording.epoch import OpenEpoch, Samples
+from rational_info.recording.ids import HeldIds
+from rational_info.recording.loaders import Draw
+from rational_info.recording.pipeline import Pipeline
+from rational_info.recording.visits import InconsistentSamplesError, Visits
+
+
+class _Note(NamedTuple):
+    samples: Samples | None
+    padded: bool
+
+
+@dataclass
+class Share:
+    """What one rank has found in an epoch so far."""
+
+    num_classes: int = 0
+    metric: dict[str, Any] = field(default_factory=dict)
+    visits: list[Visits] = field(default_factory=list)
+    ids_are_sure: bool = False
+    no_rows: Reason | None = None
+    is_invalid: bool = False
+
+    def state_dict(self) -> dict[str, Any]:
+        """Tensors and plain values only, which load with `weights_only=True`."""
+        visits = [{name: _storable(column) for name, column in piece.columns.items()} for piece in self.visits]
+        return vars(self) | {"visits": visits, "no_rows": self.no_rows and self.no_rows.name}
+
+    @classmethod
+    def from_state_dict(cls, state: dict[str, Any]) -> "Share":
+        share = cls(**state | {"no_rows": state["no_rows"] and Reason[state["no_rows"]], "visits": []})
+        for piece in state["visits"]:
+            columns = {name: _restored(column) for name, column in piece.items()}
+            # They came before any visit of the resumed run.
+            columns["turn"] = columns["turn"] - columns["turn"].max() - 1
+            share.visits.append(Visits(share.num_classes, columns))
+        return share
+
+
+class Track:
+    """Sums the labels' information for the log, and keeps rows for as long as their ids are beyond doubt."""
+
+    def __init__(self, metric: LabelInformationMetric, prior: Prior | None) -> None:
+        self.no_rows: Reason | None = None
+        self.cause: object = ""
+        self._metric = metric
+        self._pipeline: Pipeline[_Note] = Pipeline(prior, self._count)
+        self.alignment = Alignment()
+        self._open = OpenEpoch(self.alignment)
+        self._has_own_ids: bool | None = None
+        self._num_classes, self._is_invalid = 0, False
+
+    def add(self, batch: Batch, ids: HeldIds | None, draw: Draw | None) -> None:
+        """Add a step's batch, with the step's own ids if it gave any."""
+        size, samples = len(batch), None
+        is_whole = draw is not None and len(draw.indices) == size
+        if self._has_own_ids is None:
+            self._has_own_ids = ids is not None
+        if self._has_own_ids != (ids is not None):
+            self.stop_rows(Reason.BAD_IDS, ValueError("only some steps return ids"))
+        elif ids is None and draw is None:
+            self.stop_rows(Reason.NO_INDICES)
+        elif batch.logits.ndim > 2 or (ids is None and not is_whole):
+            self.stop_rows(Reason.NOT_ONE_LABEL_EACH)
+        elif ids is not None:
+            samples = Samples(ids)
+        elif draw is not None and self.no_rows is None:
+            samples = Samples.drawn(draw, batch)
+        batch.wants_predictions &= self.no_rows is None
+        note = _Note(samples, is_whole and draw is not None and draw.padded)
+        if size:
+            self._pipeline.add(batch, note)
+        if note.padded:
+            self._pipeline.flush()  # so that `_count` finds the repeat in the last row
+        self._collect(wait=False)
+
+    def stop_rows(self, reason: Reason, cause: object = "") -> None:
+        if self.no_rows is None:
+            self.no_rows, self.cause, self._open = reason, cause, OpenEpoch(self.alignment)
+
+    def share(self) -> Share:
+        self._collect(wait=True)
+        metric = {name: _on_cpu(state) for name, state in self._metric.metric_state.items()}
+        is_sure = self._open.ids_are_sure
+        return Share(self._num_classes, metric, self._open.pieces, is_sure, self.no_rows, self._is_invalid)
+
+    def reset(self) -> None:
+        self._metric.reset()
+        self._open, self._num_classes, self._is_invalid = OpenEpoch(self.alignment), 0, False
+
+    def _count(self, batch: Batch, notes: list[_Note]) -> None:
+        if notes[-1].padded:
+            batch = batch[:-1]
+        assert batch.columns is not None
+        self._num_classes = batch.logits.shape[1]
+        if self._metric.device != batch.logits.device:
+            self._metric.to(batch.logits.device)
+        if len(batch):
+            parts = LabelInformation(*(batch.columns[name] for name in LabelInformation._fields))
+            self._metric.update(batch.logits, batch.target, parts=parts)
+
+    def _collect(self, wait: bool) -> None:
+        for arrival in self._pipeline.arrivals(wait):
+            self._is_invalid |= bool(arrival.columns["invalid"].any())
+            if self.no_rows is None and not self._is_invalid:
+                try:
+                    self._open.add(arrival, [note.samples for note in arrival.notes if note.samples])
+                except OutOfOrderError:
+                    self.stop_rows(Reason.OUT_OF_ORDER)
+                except InconsistentSamplesError as error:
+                    self.stop_rows(Reason.CHANGING_SAMPLES, error)
+
+
+def _on_cpu(state: Any) -> Any:
+    return [piece.cpu() for piece in state] if isinstance(state, list) else state.to("cpu", copy=True)
+
+
+def _storable(column: np.ndarray) -> torch.Tensor | list[str]:
+    return [str(each) for each in column] if column.dtype == object else torch.from_numpy(column)
+
+
+def _restored(column: torch.Tensor | list[str]) -> np.ndarray:
+    return np.array(column, object) if isinstance(column, list) else column.numpy(force=True)

@@ -1,0 +1,1 @@
+"""Per-sample values over a run: the recorder, the record and its files."""

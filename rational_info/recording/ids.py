@@ -1,0 +1,41 @@
+"""Sample ids: integers, or strings."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from rational_info.recording.pipeline import to_host
+
+#: Ids that the caller can no longer change. A tensor's values may still be on their way from a GPU.
+HeldIds = np.ndarray | Tensor
+
+
+def hold_ids(ids: Any) -> HeldIds:
+    """A copy of integers as int64, or of strings as Python objects."""
+    if isinstance(ids, Tensor):
+        if not ids.is_floating_point():
+            return to_host(ids)
+    else:
+        array = np.array(ids)
+        if array.dtype.kind in "iu" or not array.size:
+            return array.astype(np.int64, copy=False)
+        array = np.array(ids, dtype=object)
+        if all(isinstance(each, str) for each in array.flat):
+            return array
+        if all(isinstance(each, int | np.integer) for each in array.flat):
+            return array.astype(np.int64)
+    found = ids.dtype if isinstance(ids, Tensor) else sorted({type(each).__name__ for each in array.flat})
+    raise TypeError(f"ids must be all integers or all strings, not {found}.")
+
+
+def join_ids(pieces: Sequence[HeldIds]) -> np.ndarray:
+    arrays = [piece.long().numpy() if isinstance(piece, Tensor) else piece for piece in pieces]
+    check_same_kind(arrays)
+    return np.concatenate(arrays)
+
+
+def check_same_kind(arrays: Sequence[np.ndarray]) -> None:
+    if len({array.dtype for array in arrays}) > 1:
+        raise TypeError("ids must be all integers or all strings, but they have changed from one to the other.")

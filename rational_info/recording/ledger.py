@@ -1,0 +1,140 @@
+"""Each sample's history and averaged prediction, kept up to date epoch by epoch."""
+
+import mmap
+
+import numpy as np
+
+from rational_info.recording.ids import check_same_kind
+from rational_info.recording.record import Record, label_probability
+from rational_info.recording.visits import Visits, check_same_labels, check_same_task
+
+_ROWS_AT_A_TIME = 1 << 14
+
+
+def epoch_weight(visits: Visits) -> float:
+    """How much an epoch counts in the averages: the more firmly it disputes labels, the more.
+
+    An untrained model disputes nothing firmly, and one that has memorized its labels disputes nothing at all.
+    The power makes the weights of any number of such epochs add up to little.
+    """
+    probabilities = visits["probabilities"]
+    likeliest = probabilities[np.arange(len(visits)), probabilities.argmax(1)]  # quicker than max on short rows
+    margin = likeliest - label_probability(probabilities, visits.columns.get("classes"), visits["labels"])
+    return max(float(np.square(margin).mean(dtype=np.float64)), 1e-9) ** 3
+
+
+class Ledger:
+    """The state behind a `Record`."""
+
+    def __init__(self) -> None:
+        self.epochs: list[int] = []
+        self._weights: list[float] = []
+        self._num_classes = 0
+        self._samples: dict[str, np.ndarray] = {}  # a row per sample, in id order
+        # An array per epoch, indexed by each sample's "slot", so that new samples leave old epochs alone.
+        self._history: list[np.ndarray] = []
+        self._record: Record | None = None
+
+    def add(self, visits: Visits, epoch: int) -> None:
+        """Enter an epoch's first visits. If they contradict earlier ones, raise and change nothing."""
+        if not self.epochs:
+            self._num_classes, self._samples = visits.num_classes, _blank_rows(visits, np.arange(0), 0)
+        rows = self._rows_for(visits)
+        samples, weight = self._samples, epoch_weight(visits)
+        for start in range(0, len(visits), _ROWS_AT_A_TIME):
+            chunk = slice(start, start + _ROWS_AT_A_TIME)
+            self._average(rows[chunk], {name: column[chunk] for name, column in visits.columns.items()}, weight)
+
+        # Unlike the allocator's, this memory returns to the system as `record` moves each epoch into one array.
+        column = np.frombuffer(mmap.mmap(-1, 4 * len(samples["ids"])), np.float32)
+        column[:] = np.nan
+        column[samples["slot"][rows]] = visits["predictive"]
+        self._history.append(column)
+        self._weights.append(weight)
+        self.epochs.append(epoch)
+        self._record = None
+
+    def record(self) -> Record:
+        if self._record is None:
+            samples, weights = self._samples, np.array(self._weights)
+            self._record = Record(
+                ids=samples["ids"].copy(),
+                labels=samples["labels"].astype(np.int64),
+                predictive=(samples["predictive"] / samples["weight"]).astype(np.float32),
+                total=(samples["total"] / samples["weight"]).astype(np.float32),
+                history=self._joined_history(),
+                epochs=np.array(self.epochs),
+                epoch_weights=weights / weights.sum(),
+                num_classes=self._num_classes,
+                probabilities=samples["probabilities"].copy(),
+                top_classes=samples["classes"].copy() if "classes" in samples else None,
+                base_ids=samples["base_ids"].copy() if "base_ids" in samples else None,
+            )
+        return self._record
+
+    def _rows_for(self, visits: Visits) -> np.ndarray:
+        """Where the visited samples stand, once the new ones have been given a row."""
+        check_same_task(self._num_classes, visits.num_classes)
+        samples, ids = self._samples, visits["ids"]
+        check_same_kind([samples["ids"], ids])
+        if np.array_equal(samples["ids"], ids):
+            rows, known = np.arange(len(ids)), np.ones(len(ids), bool)
+        else:
+            rows = np.searchsorted(samples["ids"], ids)
+            known = rows < len(samples["ids"])
+            known[known] = samples["ids"][rows[known]] == ids[known]
+        for name, what in ("labels", "label"), ("base_ids", "base index"):
+            if name in samples and name in visits.columns:
+                check_same_labels(ids[known], samples[name][rows[known]], visits[name][known], what)
+        if known.all():
+            return rows
+        new = np.flatnonzero(~known)
+        blank = _blank_rows(visits, new, len(samples["ids"]))
+        self._samples = {name: np.insert(samples[name], rows[new], blank[name], 0) for name in samples.keys() & blank}
+        return rows + np.cumsum(~known) - ~known
+
+    def _average(self, rows: np.ndarray, visits: dict[str, np.ndarray], weight: float) -> None:
+        samples = self._samples
+        # Neighbouring rows, as when every sample is visited, are quicker to reach as a slice.
+        at = slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] == len(rows) - 1 else rows
+        samples["weight"][at] += weight
+        for name in "predictive", "total":
+            samples[name][at] += weight * visits[name].astype(np.float64)
+        share = (weight / samples["weight"][at]).astype(np.float32)[:, None]
+        old, new = samples["probabilities"][at] * (1 - share), visits["probabilities"] * share
+        if "classes" in samples:
+            samples["classes"][at], samples["probabilities"][at] = _add_cut(
+                samples["classes"][at], old, visits["classes"], new
+            )
+        else:
+            samples["probabilities"][at] = old + new
+
+    def _joined_history(self) -> np.ndarray:
+        """Samples × epochs, in id order. The ledger goes on with views of it, so the history is never held twice."""
+        slots = self._samples["slot"]
+        joined = np.empty((len(self._history), len(slots)), np.float32)
+        for index, column in enumerate(self._history):
+            joined[index] = np.pad(column, (0, len(slots) - len(column)), constant_values=np.nan)[slots]
+            self._history[index] = joined[index]
+        self._samples["slot"] = np.arange(len(slots))
+        return joined.T
+
+
+def _blank_rows(visits: Visits, rows: np.ndarray, first_slot: int) -> dict[str, np.ndarray]:
+    copied = {name: visits[name][rows] for name in {"ids", "labels", "base_ids", "classes"} & visits.columns.keys()}
+    sums = {name: np.zeros(len(rows)) for name in ("weight", "predictive", "total")}
+    probabilities = np.zeros((len(rows), visits["probabilities"].shape[1]), np.float32)
+    return copied | sums | {"probabilities": probabilities, "slot": first_slot + np.arange(len(rows))}
+
+
+def _add_cut(
+    old_classes: np.ndarray, old: np.ndarray, new_classes: np.ndarray, new: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The sum of two cut predictions, cut again: the label, then the likeliest of both lists' other classes."""
+    width = new.shape[1]
+    same = new_classes[:, :, None] == old_classes[:, None, :]
+    classes = np.concatenate([new_classes, old_classes], 1)
+    summed = np.concatenate([new + np.einsum("nij,nj->ni", same, old), np.where(same.any(1), -1, old)], 1)
+    likeliest = 1 + np.argsort(-summed[:, 1:], 1)[:, : width - 1]
+    kept = np.pad(likeliest, ((0, 0), (1, 0)))
+    return np.take_along_axis(classes, kept, 1), np.take_along_axis(summed, kept, 1)
