@@ -5,18 +5,25 @@ from typing import TYPE_CHECKING, Any
 
 from rational_info.kernels.request import LabelInformation
 from rational_info.labels.information import label_information
+from rational_info.labels.linear import linear_label_information
 from rational_info.labels.losses import PredictiveInformationLoss, ResidualInformationLoss
 from rational_info.theory import information
 
 if TYPE_CHECKING:
     from rational_info.detection import Audit, audit
     from rational_info.labels.metric import LabelInformationMetric
+    from rational_info.recording.record import Record
+    from rational_info.recording.recorder import Recorder
+    from rational_info.recording.scoring import score
 
 # These load libraries that take seconds to import, so they wait until they are asked for.
 _LAZY = {
     "Audit": "rational_info.detection",
     "audit": "rational_info.detection",
     "LabelInformationMetric": "rational_info.labels.metric",
+    "Record": "rational_info.recording.record",
+    "Recorder": "rational_info.recording.recorder",
+    "score": "rational_info.recording.scoring",
 }
 
 __all__ = [
@@ -24,10 +31,14 @@ __all__ = [
     "LabelInformation",
     "LabelInformationMetric",
     "PredictiveInformationLoss",
+    "Record",
+    "Recorder",
     "ResidualInformationLoss",
     "audit",
     "information",
     "label_information",
+    "score",
+    "linear_label_information",
 ]
 
 

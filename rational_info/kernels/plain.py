@@ -31,6 +31,14 @@ def evaluate(logits: Tensor, target: Tensor, request: Request) -> tuple[Tensor, 
     return (loss.sum() / _cross_entropy(_constant(-1, logits), target, request._replace(smoothing=0.0)).sum(),)
 
 
+def gradient(logits: Tensor, target: Tensor, request: Request, upstream: Tensor) -> Tensor:
+    """The cross entropy's gradient in the logits, itself differentiable."""
+    request, differentiable = request._replace(output="none", relative=False), torch.is_grad_enabled()
+    with torch.enable_grad():
+        (cross,) = evaluate(logits, target, request)
+    return torch.autograd.grad(cross, logits, upstream.expand(cross.shape), create_graph=differentiable)[0]
+
+
 def partition_from(normalizer: Tensor, logits: Tensor, target: Tensor, request: Request) -> LabelInformation:
     """The partition of index labels from a known normalizer, reading one logit per label."""
     kept = target != request.ignore_index

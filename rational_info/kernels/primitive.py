@@ -1,13 +1,128 @@
+"""The autograd front: picks a path, and keeps only per-position statistics between forward and backward."""
+
+import warnings
+from functools import cache
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
 from rational_info.kernels import plain
+from rational_info.kernels.request import LabelInformation, Request
+from rational_info.kernels.tracing import is_traced
+
+_MAX_CLASSES = 1 << 24  # the CPU kernels count classes in float32
+_FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 
 
-def evaluate(logits, target, request):
-    return plain.evaluate(logits, target, request), None
+def evaluate(
+    logits: Tensor, target: Tensor, request: Request, keep: bool = False
+) -> tuple[tuple[Tensor, ...], Tensor | None]:
+    """The three parts or the loss alone, as `request` asks, and the statistics that a fused path kept.
+
+    It keeps them when backward or `keep` asks for them. The caller has checked the shapes and devices.
+    """
+    backend = backend_for(logits, target, request.prior, request.weight)
+    if backend is None:
+        return plain.evaluate(logits, target, request), None
+    if logits.requires_grad and torch.is_grad_enabled():
+        *outputs, statistics = _Fused.apply(logits, target, request, backend)
+        return tuple(outputs), statistics
+    outputs, statistics = backend.forward(logits, target, request, keep)
+    return _finish(outputs, request)[0], statistics
 
 
-def backend_for(*tensors):
-    return None
+def tally(state: Tensor, parts: LabelInformation, target: Tensor, classes: int, ignore_index: int) -> None:
+    """Add a batch to `state`, which is laid out as `TALLIES` describes."""
+    backend = None if target.is_floating_point() else backend_for(parts.total[None], target)
+    if backend is None:
+        plain.tally(state, parts, target, ignore_index)
+    else:
+        backend.tally(
+            state, LabelInformation(*[part.contiguous() for part in parts]), target.contiguous(), classes, ignore_index
+        )
 
 
-def tally(state, parts, target, ignore_index):
-    plain.tally(state, parts, target, ignore_index)
+def backend_for(logits: Tensor, *others: Tensor | None) -> ModuleType | None:
+    """The fused path for these tensors, or None where plain PyTorch must serve."""
+    if is_traced() or logits.dtype not in _FLOATS or not _has_memory(logits) or not logits.numel():
+        return None
+    if logits.shape[1] > _MAX_CLASSES:
+        return None
+    for other in others:  # the kernels differentiate in the logits alone
+        if other is not None and (not _has_memory(other) or (other.requires_grad and torch.is_grad_enabled())):
+            return None
+    return _load("cpu" if logits.is_cpu else "cuda" if logits.is_cuda else None)
+
+
+def _has_memory(tensor: Tensor) -> bool:
+    """Subclasses, such as fake and distributed tensors, need not hold their values where kernels would look."""
+    return type(tensor) in (Tensor, nn.Parameter) and torch._C._has_storage(tensor) and not tensor.is_neg()
+
+
+@cache
+def _load(device: str | None) -> ModuleType | None:
+    if device == "cpu":
+        return import_module("rational_info.kernels.cpu")
+    if device is None:
+        return None
+    try:
+        gpu = import_module("rational_info.kernels.gpu")
+        gpu.probe()
+    except Exception as error:  # Triton may be missing, lack a C compiler, or not know this GPU
+        warnings.warn(f"Triton cannot run here, so rational_info uses plain PyTorch on the GPU: {error}", stacklevel=1)
+        return None
+    return gpu
+
+
+def _finish(outputs: tuple[Tensor, ...], request: Request) -> tuple[tuple[Tensor, ...], Tensor | None]:
+    """The results, and the mean's denominator. For a reduced loss, kernels give the terms of both as (2, n)."""
+    if request.output == "parts":
+        return outputs, None
+    if request.output == "none":
+        return outputs[:1], None
+    if request.output == "sum":
+        return (outputs[0][0].sum(),), None
+    loss, denominator = outputs[0].sum(1).unbind()
+    return (loss / denominator,), denominator
+
+
+class _Fused(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, target: Tensor, request: Request, backend: ModuleType) -> tuple[Tensor, ...]:
+        outputs, statistics = backend.forward(logits, target, request, True)
+        outputs, ctx.denominator = _finish(outputs, request)
+        ctx.request, ctx.backend = request, backend
+        ctx.save_for_backward(logits, target, statistics, request.weight)
+        ctx.mark_non_differentiable(statistics, *outputs[2:])
+        ctx.set_materialize_grads(False)
+        return *outputs, statistics
+
+    @staticmethod
+    def backward(ctx: Any, *upstreams: Tensor | None) -> tuple[Tensor | None, ...]:
+        logits, target, statistics, _ = ctx.saved_tensors
+        request = ctx.request
+        upstream, scale = cross_entropy_upstream(upstreams, request)
+        if upstream is None:
+            return None, None, None, None
+        if ctx.denominator is not None:
+            upstream = upstream / ctx.denominator
+        if torch.is_grad_enabled() or is_traced() or not _has_memory(upstream):
+            gradient = plain.gradient(logits, target, request, upstream * scale)
+        else:
+            gradient = ctx.backend.backward(
+                logits, target, request, statistics.contiguous(), upstream.contiguous(), scale
+            )
+        return gradient, None, None, None
+
+
+def cross_entropy_upstream(upstreams: tuple[Tensor | None, ...], request: Request) -> tuple[Tensor | None, float]:
+    """Every output depends on the logits through the cross entropy alone. Its upstream gradient is this product."""
+    if request.output != "parts":
+        return upstreams[0], 1.0
+    predictive, residual = upstreams[:2]
+    if predictive is None:
+        return residual, request.scale
+    return (predictive if residual is None else predictive - residual), -request.scale

@@ -45,3 +45,14 @@ class Request(NamedTuple):
 
 def working_dtype(logits: Tensor) -> torch.dtype:
     return torch.float64 if logits.dtype == torch.float64 else torch.float32
+
+
+def statistics_for(logits: Tensor, target: Tensor, request: Request) -> Tensor:
+    """Room for all that backward needs of each position besides its logits and label.
+
+    The rows are the top logit, log Σ exp(logit − top) and, unless it is 1, the label's mass after smoothing and
+    weights. The first two stay apart because their sum would round away the second when logits are large.
+    """
+    has_mass = target.is_floating_point() or request.weight is not None or request.smoothing > 0
+    shape = logits.shape
+    return logits.new_empty((3 if has_mass else 2, shape[0], *shape[2:]), dtype=working_dtype(logits))

@@ -74,7 +74,7 @@ class InformationLoss(nn.CrossEntropyLoss):
             return (loss - math.log(logits.shape[1]) if self._relative else loss), None
         prior = None if self._prior is None else self._prior.like(logits)
         request = Request(reduction, self.ignore_index, prior, 1.0, self._relative, weight, smoothing)
-        (loss,), statistics = primitive.evaluate(logits, target, request)
+        (loss,), statistics = primitive.evaluate(logits, target, request, keep=bool(self._observers))
         return loss, statistics
 
     def _native_is_exact(self, target: Tensor, weight: Tensor | None) -> bool:

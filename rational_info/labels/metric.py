@@ -17,6 +17,8 @@ from rational_info.labels.information import label_information
 from rational_info.labels.prior import Prior, Probabilities
 from rational_info.theory import Unit, units_per_nat
 
+_FIGURES = "predictive", "residual", "total", "negative_fraction", "baseline", "predictive_fraction"
+
 # What `rows` holds in place of a class index.
 _IGNORED, _SOFT = -1, -2
 
@@ -92,7 +94,7 @@ class LabelInformationMetric(Metric):
                 options, with a uniform prior in place of "empirical".
         """
         logits, target = checked_batch(logits, target, self.ignore_index)
-        if torch.is_grad_enabled():  # as it is in forward()
+        if torch.is_grad_enabled():  # as torchmetrics' forward leaves it
             logits, target = logits.detach(), target.detach()
         if prior is not None and (self._empirical or self._prior is not None):
             raise ValueError("The metric has a prior of its own; make it with prior=None to give one per batch.")
@@ -102,38 +104,31 @@ class LabelInformationMetric(Metric):
         elif parts.residual.requires_grad:
             parts = LabelInformation(*(part.detach() for part in parts))
         sums = self._sums_for(logits)
-        primitive.tally(sums, parts, target, self.ignore_index)
+        primitive.tally(sums, parts, target, logits.shape[1], self.ignore_index)
         if belief is not None and prior is not None:
             sums[-1] += self._cross_entropy_over_uniform(belief.like(logits), logits.shape[1], parts, target)
         if "rows" in self._defaults:
             self._keep(parts, target)
 
+    def forward(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
+        """`update` with a batch, and return that batch's own figures."""
+        if self.dist_sync_on_step or self._is_synced:
+            return super().forward(*args, **kwargs)
+        # torchmetrics' own forward copies every label kept so far, and loses the state if the batch is refused.
+        earlier, kept = self.sums, {name: len(pieces) for name, pieces in self._lists().items()}
+        batch = self.sums = torch.zeros_like(earlier)
+        try:
+            self.update(*args, **kwargs)
+        finally:
+            if self.sums is batch:
+                self.sums = earlier + batch if earlier.is_inference() else earlier.add_(batch)
+        latest = {name: pieces[kept[name] :] for name, pieces in self._lists().items()}
+        self._forward_cache = self._figures(batch if self.sums.shape == batch.shape else self.sums, **latest)
+        return self._forward_cache
+
     def compute(self) -> dict[str, Tensor]:
         """The figures that the class describes. With no label seen, each mean is NaN."""
-        sums = self.sums if len(self.sums) > 1 else self.sums.new_zeros(TALLIES + 2)
-        predictive, residual, total, negative, _ = sums[:TALLIES] / sums[TALLIES - 1]
-        frequencies = sums[TALLIES:-1] / sums[TALLIES:-1].sum()
-        if "rows" in self._defaults:
-            parts, position = self._per_label(frequencies)
-        if self._empirical:
-            predictive, residual, total = (part.mean() for part in parts)
-            negative, baseline = (parts.predictive < 0).to(sums.dtype).mean(), sums.new_zeros(())
-        else:
-            prior = 1 / len(frequencies) if self._prior is None else self._prior.like(frequencies[None])[0]
-            gain = frequencies.xlogy(frequencies) - frequencies.xlogy(prior)
-            baseline = (gain.sum() + sums[-1] / sums[TALLIES - 1]) * self._scale
-        result = {
-            "predictive": predictive,
-            "residual": residual,
-            "total": total,
-            "negative_fraction": negative,
-            "baseline": baseline,
-            "predictive_fraction": (1 - residual / total).where(total != 0, 0),
-        }
-        if self.reduction == "none":
-            result |= parts._asdict()
-        result = {name: value.float() for name, value in result.items()}
-        return result | {"position": position} if self.reduction == "none" else result
+        return self._figures(self.sums, **self._lists())
 
     def plot(self, val: dict[str, Tensor] | Sequence[dict[str, Tensor]] | None = None, ax: Any = None) -> Any:
         """Draw a result of `compute()`, or several in sequence, and return the figure and its axes.
@@ -203,21 +198,46 @@ class LabelInformationMetric(Metric):
             label = target.where(target != self.ignore_index, _IGNORED)
         self.rows.append(torch.stack([*parts, label], -1).flatten())
 
-    def _per_label(self, frequencies: Tensor) -> tuple[LabelInformation, Tensor]:
-        rows = self._joined(self.rows).view(-1, 4)
-        position = (rows[:, 3] != _IGNORED).nonzero()[:, 0]
-        predictive, residual, total, label = rows[position].T
-        if not self._empirical:
-            return LabelInformation(predictive, residual, total), position
-        soft = self._joined(self.soft_labels).view(-1, len(frequencies))
+    def _lists(self) -> dict[str, list[Tensor]]:
+        return {name: getattr(self, name) for name in self._defaults if name != "sums"}
+
+    def _figures(
+        self, sums: Tensor, rows: Sequence[Tensor] = (), soft_labels: Sequence[Tensor] = ()
+    ) -> dict[str, Tensor]:
+        if len(sums) == 1:
+            sums = sums.new_zeros(TALLIES + (1 if self._prior is None else len(self._prior.values)) + 1)
+        means = sums / sums[TALLIES - 1]
+        predictive, residual, total, negative, _ = means[:TALLIES]
+        frequencies = means[TALLIES:-1] / means[TALLIES:-1].sum()  # soft labels may sum to 1 only roughly
+        if "rows" in self._defaults:
+            table = self._joined(rows).view(-1, 4)
+            position = (table[:, 3] != _IGNORED).nonzero()[:, 0]
+            *each, label = table[position].T
+        if self._empirical:
+            each = self._against_frequencies(each[1], label, self._joined(soft_labels), frequencies)
+            predictive, residual, total = (part.mean() for part in each)
+            negative, baseline = (each[0] < 0).to(sums.dtype).mean(), sums.new_zeros(())
+        else:
+            prior = 1 / len(frequencies) if self._prior is None else self._prior.like(frequencies[None])[0]
+            baseline = ((frequencies.xlogy(frequencies) - frequencies.xlogy(prior)).sum() + means[-1]) * self._scale
+        fraction = (1 - residual / total).where(total != 0, 0)
+        values = torch.stack([predictive, residual, total, negative, baseline, fraction]).float()
+        figures = dict(zip(_FIGURES, values, strict=True))
+        if self.reduction == "none":
+            figures |= LabelInformation(*(part.float() for part in each))._asdict() | {"position": position}
+        return figures
+
+    def _against_frequencies(self, residual: Tensor, label: Tensor, soft: Tensor, frequencies: Tensor) -> list[Tensor]:
+        """Each label's parts with the frequencies for a prior, which leaves the residual as it is."""
+        soft = soft.view(-1, len(frequencies))
         soft = soft[soft.sum(1) != 0]
-        prior_cross, entropy = -frequencies.log()[label.long().clamp(min=0)], torch.zeros_like(total)
+        prior_cross, entropy = -frequencies.log()[label.long().clamp(min=0)], torch.zeros_like(residual)
         prior_cross[label == _SOFT] = -soft.xlogy(frequencies).sum(1)
         entropy[label == _SOFT] = -soft.xlogy(soft).sum(1)
         predictive = plain.gain(prior_cross, residual / self._scale + entropy, torch.float32)
-        return LabelInformation(predictive * self._scale, residual, (prior_cross - entropy) * self._scale), position
+        return [predictive * self._scale, residual, (prior_cross - entropy) * self._scale]
 
-    def _joined(self, pieces: list[Tensor]) -> Tensor:
+    def _joined(self, pieces: Sequence[Tensor]) -> Tensor:
         return torch.cat([self.sums.new_empty(0, dtype=_widest(self.device)), *(p.to(self.device) for p in pieces)])
 
     def _sync_dist(self, dist_sync_fn: Callable = gather_all_tensors, process_group: Any = None) -> None:

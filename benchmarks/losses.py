@@ -1,0 +1,171 @@
+"""Times the function, the losses and the metric beside PyTorch's cross entropy, compiled or not, and Liger-Kernel's.
+
+python -m benchmarks.losses [--device cuda] [--only TEXT]
+"""
+
+import argparse
+import math
+import statistics
+from collections.abc import Callable
+from functools import partial
+from importlib.util import find_spec
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from torchmetrics import MeanMetric
+
+import rational_info as ri
+from benchmarks.loss_cases import CPU, CUDA, Case
+from benchmarks.timing import hardware, interleaved, peak_bytes
+
+RIVALS = ["eager", "compiled", "Liger"]
+Step = Callable[[], list[Tensor]]  # gives the values, then the gradients
+
+
+class Batch:
+    """A case's tensors. Each contender has its own equal copy, since Liger overwrites the logits."""
+
+    def __init__(self, case: Case, device: torch.device) -> None:
+        torch.manual_seed(0)
+        samples, classes, *rest = case.shape
+        random = partial(torch.randn, device=device, dtype=case.dtype)
+        if case.hidden:
+            inputs = [random(samples, case.hidden), random(classes, case.hidden).div_(case.hidden**0.5)]
+        else:
+            inputs = [random(samples, *rest, classes).movedim(-1, 1) if case.tokens else random(case.shape)]
+        self.inputs = [tensor.requires_grad_(case.backward) for tensor in inputs]
+        labels = torch.randint(classes, (samples, *rest), device=device)
+        self.target = random(case.shape).softmax(1) if case.soft else labels
+        self.weight = torch.rand(classes, device=device, dtype=case.dtype) + 0.5 if case.weighted else None
+        self.upstream = torch.rand(labels.shape, device=device) if case.interface == "per-sample" else None
+
+    def step(self, objective: Callable[..., Tensor]) -> Step:
+        def run() -> list[Tensor]:
+            value = objective(*self.inputs)
+            return [value, *torch.autograd.grad(value, self.inputs, self.upstream)] if value.requires_grad else [value]
+
+        return run
+
+
+def ours(case: Case, batch: Batch) -> Step:
+    target, options = batch.target, {"weight": batch.weight, "label_smoothing": case.smoothing}
+    loss = (ri.PredictiveInformationLoss if case.interface == "predictive" else ri.ResidualInformationLoss)(**options)
+    metric, nothing = ri.LabelInformationMetric().to(target.device), torch.zeros(())
+
+    def measured(logits: Tensor) -> Tensor:
+        metric.update(logits, target)
+        return loss(logits, target) if case.backward else nothing
+
+    return batch.step(
+        {
+            "function": lambda logits: ri.label_information(logits, target, unit="nat").residual.mean(),
+            "per-sample": lambda logits: ri.label_information(logits, target, unit="nat").residual,
+            "linear": lambda *inputs: ri.linear_label_information(*inputs, target, unit="nat").residual.mean(),
+            "metric": measured,
+            "loss + metric": measured,
+        }.get(case.interface, lambda logits: loss(logits, target))
+    )
+
+
+def rival(name: str, case: Case, batch: Batch) -> Step:
+    """Plain cross entropy, with no partition. Only where we run the metric does it keep the same four figures."""
+    by_hand, target, total = "metric" in case.interface, batch.target, math.log2(case.shape[1])
+    reduction = "none" if by_hand or case.interface == "per-sample" else "mean"
+    options = {"weight": batch.weight, "label_smoothing": case.smoothing, "reduction": reduction}
+
+    def cross_entropy(*inputs: Tensor) -> Tensor:
+        logits = F.linear(*inputs) if case.hidden else inputs[0]
+        if case.tokens or name == "Liger":  # as users flatten them; PyTorch is slower on the transposed view
+            flat = logits.movedim(1, -1).flatten(0, -2)
+            value = (liger if name == "Liger" else F.cross_entropy)(flat, target.flatten(), **options)
+            return value.view(target.shape) if reduction == "none" else value
+        return F.cross_entropy(logits, target, **options)
+
+    def liger(logits: Tensor, target: Tensor, **options: object) -> Tensor:
+        from liger_kernel.transformers.functional import liger_cross_entropy
+
+        return liger_cross_entropy(logits, target, **options)
+
+    def figures(*inputs: Tensor) -> list[Tensor]:
+        values = cross_entropy(*inputs)
+        residual = values.detach() / math.log(2)
+        predictive = total - residual
+        return [values.mean(), predictive, residual, predictive + residual, (predictive < 0).float()]
+
+    function = figures if by_hand else cross_entropy
+    function = torch.compile(function, dynamic=False) if name == "compiled" else function
+    means, nothing = [MeanMetric().to(target.device) for _ in range(4)], torch.zeros(())
+
+    def measured(logits: Tensor) -> Tensor:
+        loss, *values = function(logits)
+        for mean, value in zip(means, values, strict=True):
+            mean.update(value)
+        return loss if case.backward else nothing
+
+    return batch.step(measured if by_hand else function)
+
+
+def check(case: Case, steps: dict[str, Step], device: torch.device) -> None:
+    """Every contender must agree with eager PyTorch in float32 before it is timed."""
+    batch = Batch(case, device)
+    if not case.hidden:
+        batch.inputs = [tensor.detach().float().requires_grad_(case.backward) for tensor in batch.inputs]
+        batch.weight = None if batch.weight is None else batch.weight.float()
+    expected = [tensor.detach().float() for tensor in rival("eager", case, batch)()]
+    for name, step in steps.items():
+        value, *gradients = step()
+        if name == "ours" and case.interface == "predictive":
+            value = value + math.log(case.shape[1])
+        if name == "ours" and case.soft and case.interface == "function":
+            value = value + torch.special.entr(batch.target).sum(1).mean()
+        for actual, wanted in zip([value, *gradients], expected, strict=True):
+            error = float((actual.detach().float() - wanted).norm() / wanted.norm().clamp(min=1e-30))
+            if not error < (2e-3 if case.dtype == torch.float32 else 3e-2):
+                if name == "ours":
+                    raise AssertionError(f"{case}: our result is off by {error:.2g}")
+                print(f"<!-- {case}: {name} is off by {error:.2g} -->")
+
+
+def copy_rate(device: torch.device) -> float:
+    """Bytes read and written per second by a large copy."""
+    source = torch.randn(1 << 28 if device.type == "cuda" else 1 << 26, device=device)
+    destination = torch.empty_like(source)
+    return 2 * source.nbytes / interleaved({"copy": lambda: destination.copy_(source)}, device)["copy"].seconds
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", type=torch.device, default="cuda" if torch.cuda.is_available() else "cpu")
+    parser.add_argument("--only", default="", help="run the cases whose name contains this text")
+    parser.add_argument("--rivals", nargs="+", choices=RIVALS, default=RIVALS)
+    arguments = parser.parse_args()
+    device, on_gpu = arguments.device, arguments.device.type == "cuda"
+    rivals = [name for name in arguments.rivals if name != "Liger" or (on_gpu and find_spec("liger_kernel"))]
+
+    print(f"{hardware(device)}; a large copy moves {copy_rate(device) / 1e9:.0f} GB/s.\n")
+    columns = ["ours", *rivals, *(f"vs {name}" for name in rivals), "MB: " + " / ".join(["ours", *rivals])]
+    print("| Case, ms a call |", " | ".join(columns), "|\n|---|" + "--:|" * len(columns))
+    speedups: dict[str, list[float]] = {name: [] for name in rivals}
+    for case in filter(lambda case: arguments.only in str(case), CUDA if on_gpu else CPU):
+        torch.compiler.reset()
+        able = [name for name in rivals if name != "Liger" or not case.soft]
+        steps = {"ours": ours(case, Batch(case, device))} | {n: rival(n, case, Batch(case, device)) for n in able}
+        check(case, steps, device)
+        timings = interleaved(steps, device)
+        ratios = {name: timings[name].seconds / timings["ours"].seconds for name in able}
+        large = math.prod(case.shape) >= 1e6
+        peaks = {name: f"{peak_bytes(step, device) / 1e6:.0f}" for name, step in steps.items() if large}
+        cells = [str(timings.get(name, "–")) for name in ["ours", *rivals]]
+        cells += [f"{ratios[name]:.2f}x" if name in ratios else "–" for name in rivals]
+        memory = " / ".join(peaks.get(name, "–") for name in ["ours", *rivals]) if large else ""
+        print(f"| {case} |", " | ".join([*cells, memory]), "|", flush=True)
+        if large and case.backward and not case.hidden:
+            for name, ratio in ratios.items():
+                speedups[name].append(ratio)
+    means = [f"{statistics.geometric_mean(ratios):.2f}x {name}" for name, ratios in speedups.items() if ratios]
+    print("\nGeometric mean from a million logits up, with backward, linear aside:", ", ".join(means))
+
+
+if __name__ == "__main__":
+    main()
