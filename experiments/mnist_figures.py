@@ -22,7 +22,7 @@ def histogram(groups: dict[str, pd.DataFrame], dataset: str) -> Figure:
 
 def gallery(name: str, samples: pd.DataFrame, images: Tensor, dataset: str) -> Figure:
     """The paper's Figures 11 and 12: the digits whose labels have the least information, and the most."""
-    figure = _titled(f"{name.capitalize()} labels at the extremes of predictive information", dataset, height=4.1)
+    figure = _titled(f"{name.capitalize()} labels at the extremes of predictive information", dataset, height=4.3)
     ranked = samples.sort_values("predictive_bits", kind="stable")
     rows = {"Lowest": ranked.head(_GALLERY_COLUMNS), "Highest": ranked.tail(_GALLERY_COLUMNS)}
     for axes, (extreme, shown) in zip(figure.subplots(2, _GALLERY_COLUMNS), rows.items(), strict=True):
@@ -33,8 +33,8 @@ def gallery(name: str, samples: pd.DataFrame, images: Tensor, dataset: str) -> F
             ax.imshow(images[sample.id].numpy(), cmap="gray_r", vmin=0, vmax=255, interpolation="nearest")
             ax.set(xticks=[], yticks=[])
             ax.spines[:].set_color("#BBBBBB")
-            was = "" if sample.label == sample.original_label else f", was {sample.original_label}"
-            ax.set_title(f"Label {sample.label}{was}\nPredicted {sample.predicted}", fontsize=8.5)
+            was = "" if sample.label == sample.original_label else f"\nOriginally {sample.original_label}"
+            ax.set_title(f"Label {sample.label}{was}\nPredicted {sample.predicted}", fontsize=9)
             bits = f"{sample.predictive_bits:.1f} bits".replace("-", "−")
             ax.set_xlabel(bits, color=VERMILION if sample.predictive_bits < 0 else BLUE, fontsize=9, fontweight="bold")
     return figure

@@ -72,7 +72,7 @@ def test_a_gallery_shows_the_extremes_under_their_own_captions(result, count):
     for ax, row in (axes[0], bits.idxmin()), (axes[8 + min(count, 8) - 1], bits.idxmax()):
         np.testing.assert_array_equal(ax.images[0].get_array(), images[row].numpy())
         label, original, predicted = samples.loc[row, ["label", "original_label", "predicted"]].astype(int)
-        assert ax.get_title() == f"Label {label}, was {original}\nPredicted {predicted}"
+        assert ax.get_title() == f"Label {label}\nOriginally {original}\nPredicted {predicted}"
         assert ax.get_xlabel().replace("−", "-") == f"{bits[row]:.1f} bits"
 
 
