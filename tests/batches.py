@@ -11,8 +11,9 @@ LAYOUTS = {
     "ten classes": lambda: torch.randn(131, 10),
     "aligned rows": lambda: torch.randn(19, 64),
     "odd rows": lambda: torch.randn(9, 101),
-    "long rows": lambda: torch.randn(2, 9000),
-    "long odd rows": lambda: torch.randn(3, 33_001),
+    "rising rows": lambda: torch.randn(2, 33_000) + torch.linspace(0, 3, 33_000),  # each tile brings a new top logit
+    "middling rows": lambda: torch.randn(3, 3001) + torch.linspace(0, 3, 3001),
+    "long odd rows": lambda: torch.randn(3, 9001),
     "one sample": lambda: torch.randn(1, 10),
     "image": lambda: torch.randn(2, 5, 8, 6),
     "odd image": lambda: torch.randn(3, 21, 5, 7),

@@ -33,7 +33,7 @@ def compile_instead_of_launching(capability):
     compiled = []
     triton.runtime.driver.set_active(AbsentDevice(capability))
     primitive._load = lambda _: gpu
-    losses._FUSE_FROM_CPU = 0
+    losses._FUSE_FROM_CPU = 0, 0
     gpu._launch = lambda kernel, programs, warps, *arguments: compiled.append(
         kernel.warmup(*arguments, grid=(programs,), num_warps=warps, sanitize_overflow=False)
     )

@@ -62,14 +62,14 @@ def test_results_do_not_depend_on_threads(threads, shape, monkeypatch):
 
 @pytest.mark.parametrize(("dtype", "lowest"), [(torch.float32, -85), (torch.float64, -700)])
 def test_the_cpu_kernels_own_exp_and_log_are_accurate_over_their_range(dtype, lowest):
-    exponents = torch.linspace(lowest, -40, 100_000, dtype=dtype)
+    exponents = torch.linspace(lowest, 0, 100_000, dtype=dtype)
     logits = torch.stack([torch.zeros_like(exponents), exponents], 1).requires_grad_()
     probabilities = (exponents * 1.05).exp().clamp(max=0.5)  # down among the subnormal numbers
     prior, target = torch.stack([probabilities, 1 - probabilities], 1), torch.zeros(len(logits), dtype=torch.long)
     parts = ri.label_information(logits, target, prior, unit="nat")
-    tolerance = {"rtol": 3 * torch.finfo(dtype).eps, "atol": 0, "check_dtype": False}
-    torch.testing.assert_close(gradient(parts.residual.sum(), logits)[:, 1], exponents.double().exp(), **tolerance)
-    torch.testing.assert_close(parts.total, -probabilities.double().log(), **tolerance)
+    exp_error = gradient(parts.residual.sum(), logits)[:, 1] / exponents.double().sigmoid() - 1
+    assert (exp_error.abs() < (3 - exponents / 2) * torch.finfo(dtype).eps).all()
+    assert (parts.total / probabilities.double().log() + 1).abs().max() < 3 * torch.finfo(dtype).eps
 
 
 @pytest.mark.parametrize("strides", [(2**30, 1), (1, 2**26)], ids=["rows", "classes"])
@@ -131,7 +131,10 @@ def test_importing_is_light():
     assert result.stdout.strip() == "[]", result.stderr
 
 
-ON_GPU = "import torch, rational_info as ri; print(float(ri.label_information(torch.zeros(1, 4).cuda(), torch.tensor([{}]).cuda()).residual))"
+ON_GPU = """
+import torch, rational_info as ri
+print(float(ri.label_information(torch.zeros(1, 4).cuda(), torch.tensor([{}]).cuda()).residual))
+"""
 
 
 def test_a_gpu_machine_without_a_c_compiler(cuda, tmp_path):

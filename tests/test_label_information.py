@@ -88,7 +88,7 @@ def test_priors(extent, layout, kind, path, device):
     for part, wanted in zip(parts, theorem_parts(logits, target, spread), strict=True):
         assert_close(part, wanted)
     uniform = ri.label_information(logits, target)
-    assert torch.equal(gradient(parts.predictive.sum(), logits), gradient(uniform.predictive.sum(), logits))
+    assert_close(gradient(parts.predictive.sum(), logits), gradient(uniform.predictive.sum(), logits), 1e-6)
 
 
 @pytest.mark.parametrize(

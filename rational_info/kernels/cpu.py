@@ -1,9 +1,10 @@
 """The primitive on the CPU: picks a Numba kernel, hands it the tensors and spreads it over threads."""
 
 import ctypes
-import math
 import struct
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -12,55 +13,79 @@ from torch import Tensor
 
 from rational_info.kernels import cpu_kernels
 from rational_info.kernels.cpu_kernels import Variant
-from rational_info.kernels.layout import Strided, run_length, strided
+from rational_info.kernels.layout import Strided, is_image, run_length, strided
 from rational_info.kernels.request import LabelInformation, Request, statistics_for, working_dtype
 from rational_info.kernels.simd import WIDTH
 
 _DTYPES = {torch.float32: "float32", torch.float64: "float64", torch.bfloat16: "bfloat16", torch.int64: "int64"}
 _JOB = struct.Struct("Q5q2d2Q" + "Q3q" * 3 + "3Qq")  # cpu_kernels.Job
 _TALLY = struct.Struct("5Q3q")
+_KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_char_p)
 _PROGRESS = ctypes.c_int64 * 2
 _ABSENT = (0, 0, 0, 0)
 
+# With fewer classes, a lane for each position wins. Forward pays more to sum along lanes than backward to idle them.
+_ALONG_FROM_FORWARD, _ALONG_FROM_BACKWARD = 80, 10
 _GRAIN = 1 << 15  # logits that a thread claims at a time
 _HUGE = 1 << 22  # bytes from which NumPy asks for huge pages
 
 # PyTorch's OpenMP threads spin for a while after each operation, so threads of our own would compete with them.
 _on_torch_threads = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
 if _on_torch_threads is not None:
-    _on_torch_threads.argtypes = ctypes.c_void_p, ctypes.c_char_p, ctypes.c_uint, ctypes.c_uint
+    _on_torch_threads.argtypes = _KERNEL, ctypes.c_char_p, ctypes.c_uint, ctypes.c_uint
     _on_torch_threads.restype = None
 
 
 def forward(logits: Tensor, target: Tensor, request: Request, keep: bool) -> tuple[tuple[Tensor, ...], Tensor | None]:
-    dtype, parts = working_dtype(logits), request.output == "parts"
-    positions = logits.shape[:1] + logits.shape[2:]
+    shape, dtype, parts = logits.shape, working_dtype(logits), request.output == "parts"
     statistics = statistics_for(logits, target, request) if keep else None
     if request.output in ("sum", "mean"):
-        terms = logits.new_empty((2, math.prod(positions)), dtype=dtype)
+        terms = logits.new_empty((2, logits.numel() // shape[1]), dtype=dtype)
         outputs: tuple[Tensor, ...] = (terms,)
-        pointers = terms.data_ptr(), terms.data_ptr() + terms.nbytes // 2, 0
+        addresses = terms.data_ptr(), terms.data_ptr() + terms.nbytes // 2, 0
     else:
-        outputs = tuple([logits.new_empty(positions, dtype=dtype) for _ in range(3 if parts else 2)])
-        pointers = outputs[0].data_ptr(), outputs[1].data_ptr(), outputs[-1].data_ptr()
-    prior = None if request.prior is None else _operand(request.prior.expand(logits.shape))
-    _launch(cpu_kernels.forward, logits, target, request, statistics, prior, (*pointers, keep), request.scale)
+        first = logits.new_empty((shape[0], *shape[2:]), dtype=dtype)
+        second = torch.empty_like(first)
+        outputs = (first, second, torch.empty_like(first)) if parts else (first, second)
+        addresses = first.data_ptr(), second.data_ptr(), outputs[-1].data_ptr()
+    prior = None if request.prior is None else _operand(request.prior.expand(shape))
+    build = partial(_forward_kernel, prior and _DTYPES[prior.tensor.dtype], parts, request.relative)
+    _launch(build, _ALONG_FROM_FORWARD, _operand(logits), target, request, statistics, prior, (*addresses, keep))
     return outputs, statistics
 
 
-def backward(
-    logits: Tensor, target: Tensor, request: Request, statistics: Tensor, upstream: Tensor, scale: float
-) -> Tensor:
-    gradient = _gradient_for(_operand(logits).tensor)
+def backward(logits: Tensor, target: Tensor, request: Request, statistics: Tensor, upstream: Tensor) -> Tensor:
+    source = _operand(logits)
+    gradient = _gradient_for(source.tensor)
     arguments = upstream.data_ptr(), 0, 0, upstream.numel() > 1
-    _launch(cpu_kernels.backward, logits, target, request, statistics, strided(gradient), arguments, scale)
-    return gradient.view(logits.shape).to(logits.dtype)
+    _launch(_backward_kernel, _ALONG_FROM_BACKWARD, source, target, request, statistics, strided(gradient), arguments)
+    return gradient if source.tensor is logits else gradient.view(logits.shape).to(logits.dtype)
 
 
 def tally(state: Tensor, parts: LabelInformation, target: Tensor, classes: int, ignore_index: int) -> None:
-    pointers = [tensor.data_ptr() for tensor in (state, *parts, target)]
-    kernel = cpu_kernels.tally(_DTYPES[parts.total.dtype])
-    _function(kernel)(_TALLY.pack(*pointers, target.numel(), classes, ignore_index))
+    addresses = map(Tensor.data_ptr, (state, *parts, target))
+    _tally_kernel(parts.total.dtype)(_TALLY.pack(*addresses, target.numel(), classes, ignore_index))
+
+
+@cache
+def _forward_kernel(prior: str | None, parts: bool, relative: bool, *common: Any) -> Any:
+    return _callable(cpu_kernels.forward(Variant._make((*common, prior, parts, relative))))
+
+
+@cache
+def _backward_kernel(*common: Any) -> Any:
+    return _callable(cpu_kernels.backward(Variant(*common)))
+
+
+@cache
+def _tally_kernel(dtype: torch.dtype) -> Any:
+    return _callable(cpu_kernels.tally(_DTYPES[dtype]))
+
+
+def _callable(compiled: Any) -> Any:
+    kernel = _KERNEL(compiled.address)
+    kernel.code = compiled  # type: ignore[attr-defined]  # keeps it alive
+    return kernel
 
 
 def _operand(tensor: Tensor) -> Strided:
@@ -78,60 +103,47 @@ def _gradient_for(logits: Tensor) -> Tensor:
 
 
 def _launch(
-    build: Any,
-    logits: Tensor,
+    build: Callable,
+    along_from: int,
+    logits: Strided,
     target: Tensor,
     request: Request,
     statistics: Tensor | None,
     extra: Strided | None,
     arguments: tuple[int, ...],
-    scale: float,
 ) -> None:
-    source, run, classes, size = _operand(logits), run_length(logits), logits.shape[1], logits.numel()
+    """Pack a `cpu_kernels.Job` and run it. Lanes go along the classes if there are `along_from` of them or more."""
+    source = logits.tensor
+    run, classes, size = run_length(source), source.shape[1], source.numel()
     labels = _operand(target) if target.is_floating_point() else Strided(target.contiguous(), 0, 0, 0)
     weight = None if request.weight is None else request.weight.contiguous()
-    along = classes >= _ALONG[build] and (
-        source.klass == 1 or (source.inner != 1 and source.klass < source.inner) or run < WIDTH // 2
+    along = classes >= along_from and (not is_image(logits[1:]) or run < WIDTH // 2)
+    kernel = build(
+        _DTYPES[source.dtype], _DTYPES[labels.tensor.dtype], along, weight is not None, request.smoothing > 0
     )
-    variant = Variant(
-        _DTYPES[source.tensor.dtype],
-        _DTYPES[labels.tensor.dtype],
-        None,
-        along,
-        weight is not None,
-        request.smoothing > 0,
-    )
-    if build is cpu_kernels.forward:
-        prior = extra and _DTYPES[extra.tensor.dtype]
-        variant = Variant(*variant[:2], prior, *variant[3:6], request.output == "parts", request.relative)
     grain = max(1, _GRAIN // classes) if along else -(-_GRAIN // (classes * WIDTH)) * WIDTH
     progress = _PROGRESS()
     job = _JOB.pack(
-        ctypes.addressof(progress), grain, size // classes, run, classes, request.ignore_index, request.smoothing, scale,
-        0 if weight is None else weight.data_ptr(), 0 if statistics is None else statistics.data_ptr(),
-        *_fields(source), *_fields(labels), *(_fields(extra) if extra else _ABSENT), *arguments,
+        ctypes.addressof(progress), grain, size // classes, run, classes,
+        request.ignore_index, request.smoothing, request.scale, _address(weight), _address(statistics),
+        source.data_ptr(), *logits[1:], labels.tensor.data_ptr(), *labels[1:],
+        *((extra.tensor.data_ptr(), *extra[1:]) if extra else _ABSENT), *arguments,
     )  # fmt: skip
-    _spread(build(variant), job, min(torch.get_num_threads(), size // _GRAIN))
+    _spread(kernel, job, 1 if size < 2 * _GRAIN else torch.get_num_threads())
     if progress[1]:
         raise IndexError("A label is out of bounds.")
 
 
-_ALONG = {cpu_kernels.forward: 12, cpu_kernels.backward: 5}
-
-
-def _fields(operand: Strided) -> tuple[int, ...]:
-    return operand.tensor.data_ptr(), *operand[1:]
-
-
-_function = __import__("functools").cache(lambda kernel: ctypes.CFUNCTYPE(None, ctypes.c_char_p)(kernel.address))
+def _address(tensor: Tensor | None) -> int:
+    return 0 if tensor is None else tensor.data_ptr()
 
 
 def _spread(kernel: Any, job: bytes, threads: int) -> None:
-    """Run the kernel on each of `threads` threads, among which it shares out the work by itself."""
-    if threads < 2:
-        _function(kernel)(job)
+    """Run the kernel on every thread. It shares out the work by itself."""
+    if threads == 1:
+        kernel(job)
     elif _on_torch_threads is not None:
-        _on_torch_threads(kernel.address, job, torch.get_num_threads(), 0)
+        _on_torch_threads(kernel, job, threads, 0)
     else:
         with ThreadPoolExecutor(threads) as pool:
-            list(pool.map(_function(kernel), [job] * threads))
+            list(pool.map(kernel, [job] * threads))

@@ -5,7 +5,6 @@ that belongs to the position fills every lane. Otherwise each lane is a position
 """
 
 import math
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,10 +23,10 @@ class Variant(NamedTuple):
 
     logits: str
     target: str
-    prior: str | None
     along_classes: bool
     weighted: bool
     smoothed: bool
+    prior: str | None = None
     parts: bool = False
     relative: bool = False
 
@@ -140,7 +139,6 @@ def _smooth(job: Job, view: Any, index: Any) -> Any:
     return where(index < job.classes, view * (1 - job.smoothing) + job.smoothing / job.classes, 0)
 
 
-@cache
 def forward(variant: Variant) -> Any:
     along, weighted, smoothed, parts = variant.along_classes, variant.weighted, variant.smoothed, variant.parts
     soft, has_prior, relative = variant.target != "int64", variant.prior is not None, variant.relative
@@ -167,18 +165,16 @@ def forward(variant: Variant) -> Any:
                 top = simd.maximum_of_lanes(top)
 
             exp_sum = gap = mass = share = prior_cross = entropy = zero
+            index = lanes
             for k in range(0, classes, step):
                 below = _read(job.logits, at, k, classes, lowest) - top
                 exp_sum += exp(below)
-                if soft:
-                    view = _read(job.target, at, k, classes, zero)
-                else:
-                    view = where(lanes + k == label, 1, zero)
+                view = _read(job.target, at, k, classes, zero) if soft else where(index == label, 1, zero)
                 if weighted:
                     weight = _weights(job, at, k, zero)
                     share += view * weight
                 if smoothed:
-                    view = _smooth(job, view, lanes + k)
+                    view = _smooth(job, view, index)
                 if weighted:
                     view *= weight
                 seen = view != 0
@@ -191,6 +187,7 @@ def forward(variant: Variant) -> Any:
                     )
                 if parts and soft:
                     entropy = where(seen, entropy - view * log(view), entropy)
+                index += step
             if along:
                 exp_sum, gap, mass = simd.sum_of_lanes(exp_sum), simd.sum_of_lanes(gap), simd.sum_of_lanes(mass)
                 share, prior_cross = simd.sum_of_lanes(share), simd.sum_of_lanes(prior_cross)
@@ -231,7 +228,6 @@ def forward(variant: Variant) -> Any:
     return kernel
 
 
-@cache
 def backward(variant: Variant) -> Any:
     along, weighted, smoothed, soft = (
         variant.along_classes,
@@ -254,13 +250,11 @@ def backward(variant: Variant) -> Any:
                 label = _get(job.target.data, 0, at, zero)
                 kept = label != job.ignore_index
                 mass, upstream = where(kept, mass, 0), where(kept, upstream, 0)
+            index = lanes
             for k in range(0, classes, step):
-                if soft:
-                    view = _read(job.target, at, k, classes, zero)
-                else:
-                    view = where(lanes + k == label, 1, zero)
+                view = _read(job.target, at, k, classes, zero) if soft else where(index == label, 1, zero)
                 if smoothed:
-                    view = _smooth(job, view, lanes + k)
+                    view = _smooth(job, view, index)
                 if weighted:
                     view *= _weights(job, at, k, zero)
                 belief = exp(_read(job.logits, at, k, classes, top) - top - log_sum)
@@ -268,33 +262,16 @@ def backward(variant: Variant) -> Any:
                 simd.store(
                     job.extra.data, offset, stride, count, upstream * (where(mass != 0, mass * belief, 0) - view)
                 )
+                index += step
             at = _advance(job, along, at.position + at.size, at.claimed)
 
     return kernel
 
 
-@cache
 def tally(dtype: str) -> Any:
-    real, integer = types.CPointer(_ELEMENTS[dtype]), types.int64
+    pointers = map(types.CPointer, [types.float64, *[_ELEMENTS[dtype]] * 3, types.int64])
 
-    @cfunc(
-        types.void(
-            types.CPointer(
-                types.Tuple(
-                    [
-                        types.CPointer(types.float64),
-                        real,
-                        real,
-                        real,
-                        types.CPointer(integer),
-                        integer,
-                        integer,
-                        integer,
-                    ]
-                )
-            )
-        )
-    )
+    @cfunc(types.void(types.CPointer(types.Tuple([*pointers, *[types.int64] * 3]))))
     def kernel(arguments: Any) -> None:
         state, predictive, residual, total, target, positions, classes, ignore_index = arguments[0]
         predictive_sum = residual_sum = total_sum = 0.0

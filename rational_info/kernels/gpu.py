@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from rational_info.kernels import gpu_kernels
-from rational_info.kernels.layout import Strided, run_length, strided
+from rational_info.kernels.layout import Strided, is_image, run_length, strided
 from rational_info.kernels.request import TALLIES, LabelInformation, Request, statistics_for, working_dtype
 
 _VECTOR = 8  # elements in the widest access: 16 bytes of bfloat16
@@ -30,7 +30,7 @@ def forward(logits: Tensor, target: Tensor, request: Request, keep: bool) -> tup
     positions = logits.numel() // classes
     source, labels = strided(logits), _labels(target)
     prior = (None, None) if request.prior is None else _arguments(strided(request.prior.expand(logits.shape)))
-    tiling = forward_tiling(classes, logits.element_size(), source[1:], labels[1])
+    tiling = forward_tiling(classes, source[1:], labels[1])
     programs = -(-positions // tiling.rows)
     if request.output in ("sum", "mean"):
         outputs: tuple[Tensor, ...] = (logits.new_empty((2, programs), dtype=dtype),)
@@ -46,25 +46,22 @@ def forward(logits: Tensor, target: Tensor, request: Request, keep: bool) -> tup
     return outputs, statistics
 
 
-def backward(
-    logits: Tensor, target: Tensor, request: Request, statistics: Tensor, upstream: Tensor, scale: float
-) -> Tensor:
+def backward(logits: Tensor, target: Tensor, request: Request, statistics: Tensor, upstream: Tensor) -> Tensor:
     classes = logits.shape[1]
     positions = logits.numel() // classes
     source, labels, run = strided(logits), _labels(target), _run(logits, positions)
     gradient = strided(torch.empty_like(source.tensor))
-    tiling = backward_tiling(classes, logits.element_size(), run, source[1:], gradient[1:], labels[1])
+    tiling = backward_tiling(classes, run, source[1:], gradient[1:], labels[1])
     if tiling.flat:
         programs = -(-logits.numel() // (tiling.rows * tiling.block))
     else:
-        programs = -(-positions // tiling.rows) * -(
-            -(classes + tiling.shift * (tiling.align - 1)) // (tiling.steps * tiling.block)
-        )
+        columns = classes + tiling.align - 1 if tiling.shift else classes
+        programs = -(-positions // tiling.rows) * -(-columns // tiling.block)
     _launch(
         gpu_kernels.backward, programs, tiling.warps, *_arguments(source), *labels, *_arguments(gradient),
-        _weight(request), upstream, statistics, positions, run, request.ignore_index, request.smoothing, scale,
+        _weight(request), upstream, statistics, positions, run, request.ignore_index, request.smoothing, request.scale,
         classes, upstream.numel() == 1, request.smoothing > 0,
-        tiling.rows, tiling.block, tiling.align, tiling.shift, tiling.steps, tiling.flat,
+        tiling.rows, tiling.block, tiling.align, tiling.shift, tiling.flat,
     )  # fmt: skip
     return gradient.tensor.view(logits.shape)
 
@@ -96,37 +93,39 @@ def probe() -> None:
 Strides = tuple[int, ...]
 
 
+# The sizes below come from sweeps on an H100.
 @lru_cache(maxsize=256)
-def forward_tiling(classes: int, itemsize: int, logits: Strides, target: Strides | None) -> Tiling:
-    if logits[1] != 1 and logits[2] < logits[1]:  # positions lie closer together than classes, as in images
-        return Tiling(128 * 16 // itemsize // 2, 1, 4, steps=min(classes, 8))
-    if classes <= _FEW_CLASSES:
-        return Tiling(256, 1, 4, steps=classes)
-    return _along_classes(classes, 8192, logits, target)
+def forward_tiling(classes: int, logits: Strides, target: Strides | None) -> Tiling:
+    if is_image(logits) or (classes < _FEW_CLASSES and classes % _VECTOR):
+        return Tiling(128, 1, 4, steps=min(classes, 24))  # a thread for each position, so threads exchange nothing
+    tiling = _along_classes(classes, logits, target)
+    is_vocabulary = classes >= 1 << 15 and tiling.align == _VECTOR and not tiling.shift
+    return tiling._replace(block=8192, warps=8) if is_vocabulary else tiling
 
 
 @lru_cache(maxsize=256)
-def backward_tiling(classes: int, itemsize: int, run: int | None, logits: Strides, *others: Strides | None) -> Tiling:
-    if logits[1] != 1 and logits[2] < logits[1]:
-        return Tiling(512, 1, 4, steps=min(classes, 32))
+def backward_tiling(classes: int, run: int | None, logits: Strides, *others: Strides | None) -> Tiling:
+    if is_image(logits):
+        return Tiling(128, min(_power_of_two(classes), 32), 4)
     dense = (0 if run is None else run * classes, 1, classes)
-    if classes < 1024 and classes % _VECTOR and all(strides in (dense, None) for strides in (logits, *others)):
+    if classes < _FEW_CLASSES and classes % _VECTOR and all(strides in (dense, None) for strides in (logits, *others)):
         return Tiling(1, 1024, 4, flat=True)
-    return _along_classes(classes, 4096, logits, *others)
+    return _along_classes(classes, logits, *others)
 
 
-def _along_classes(classes: int, widest: int, *operands: Strides | None) -> Tiling:
-    block = min(_power_of_two(classes), widest)
-    rows = max(1, 2048 // block)
-    warps = 8 if block > 4096 else 4
+def _along_classes(classes: int, *operands: Strides | None) -> Tiling:
+    if classes <= 1024:  # one warp needs no shared memory to sum a row
+        tiling = Tiling(min(1024 // _power_of_two(classes), 128), _power_of_two(classes), 1)
+    else:
+        tiling = Tiling(1, 1024, 2) if classes < 8192 else Tiling(1, 2048, 4)
     known = [strides for strides in operands if strides is not None]
     if any(klass != 1 for _, klass, _ in known):
-        return Tiling(rows, block, warps)
+        return tiling
     remainders = {(outer % _VECTOR, inner % _VECTOR) for outer, _, inner in known}
-    align = math.gcd(_VECTOR, block, *(remainder for pair in remainders for remainder in pair))
-    if align < _VECTOR and classes >= 4 * block and len(remainders) == 1:  # equally misaligned, as with GPT-2's 50,257
-        return Tiling(1, block, warps, _VECTOR, shift=True)
-    return Tiling(rows, block, warps, align)
+    align = math.gcd(_VECTOR, tiling.block, *(remainder for pair in remainders for remainder in pair))
+    if align < _VECTOR and classes >= 8192 and len(remainders) == 1:  # equally misaligned, as with GPT-2's 50,257
+        return tiling._replace(align=_VECTOR, shift=True)
+    return tiling._replace(align=align)
 
 
 def _power_of_two(least: int) -> int:

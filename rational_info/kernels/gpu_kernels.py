@@ -141,7 +141,8 @@ def forward(
                 view = (k == label.to(tl.int32)[:, None]).to(REAL)
             view = _view(view, weight, smoothing, k, CLASSES, SMOOTHED)
             gap += tl.where(mass != 0, mass * (risen - top), 0) - _weighted_sum(view, below)
-            mass += tl.sum(view, 1)
+            # Triton moves a sum of freshly loaded values out of the loop, although the line above reads it.
+            mass += _weighted_sum(view, 1.0)
             if prior is not None:
                 belief = tl.load(prior + _offsets(prior_strides, position, run, first, BLOCK, 1), inside, 1).to(REAL)
                 prior_cross -= _weighted_sum(view, tl.log(belief))
@@ -211,65 +212,60 @@ def backward(
     BLOCK: tl.constexpr,
     ALIGN: tl.constexpr,
     SHIFT: tl.constexpr,
-    STEPS: tl.constexpr,
     FLAT: tl.constexpr,
 ) -> None:
-    """upstream · (mass · softmax − view), for `STEPS` tiles of the same positions.
+    """upstream · (mass · softmax − view), one tile a program.
 
-    With `FLAT`, the tensors are dense with classes last, and the one tile is the next `ROWS` · `BLOCK` elements.
+    With `FLAT`, the tensors are dense with classes last, and a tile is the next `ROWS` · `BLOCK` elements.
     """
     REAL: tl.constexpr = statistics.dtype.element_ty
     SOFT: tl.constexpr = target_strides is not None
     smoothing, scale = tl.full((), smoothing, REAL), tl.full((), scale, REAL)
     if FLAT:
         start = tl.program_id(0).to(tl.int64) * (ROWS * BLOCK)
-        element = start + tl.arange(0, ROWS * BLOCK)
         ahead = (start % CLASSES).to(tl.uint32) + tl.arange(0, ROWS * BLOCK).to(tl.uint32)
-        position = start // CLASSES + ahead // CLASSES
+        position, k = start // CLASSES + ahead // CLASSES, (ahead % CLASSES).to(tl.int32)
+        source = start + tl.arange(0, ROWS * BLOCK)
+        labels, destination = source, source
+        inside = source < tl.cast(positions, tl.int64) * CLASSES
     else:
-        SPANS: tl.constexpr = (CLASSES + (ALIGN - 1 if SHIFT else 0) + STEPS * BLOCK - 1) // (STEPS * BLOCK)
-        group = (tl.program_id(0) // SPANS).to(tl.int64)
+        BLOCKS: tl.constexpr = (CLASSES + (ALIGN - 1 if SHIFT else 0) + BLOCK - 1) // BLOCK
+        group = (tl.program_id(0) // BLOCKS).to(tl.int64)
         rows = group * ROWS + tl.arange(0, ROWS)
-        position = rows[:, None]
-        start = tl.program_id(0) % SPANS * (STEPS * BLOCK)
+        first = tl.program_id(0) % BLOCKS * BLOCK
         if SHIFT:
-            start -= (_start(logits_strides, group, run) % ALIGN).to(tl.int32)
+            first -= (_start(logits_strides, group, run) % ALIGN).to(tl.int32)
+        position, k = rows[:, None], first + tl.arange(0, BLOCK)[None, :]
+        source = _offsets(logits_strides, rows, run, first, BLOCK, ALIGN)
+        destination = _offsets(gradient_strides, rows, run, first, BLOCK, ALIGN)
+        if SOFT:
+            labels = _offsets(target_strides, rows, run, first, BLOCK, ALIGN)
+        inside = (position < positions) & (k < CLASSES)
+        if SHIFT:
+            inside &= k >= 0
     present = position < positions
+    whole = (first >= 0) & (first + BLOCK <= CLASSES) if SHIFT else False
 
+    tile = _load(logits + source, inside, whole, 0, REAL)
     factor = (tl.load(upstream) if SHARED_UPSTREAM else tl.load(upstream + position, present, 0)) * scale
     top = tl.load(statistics + position, present, 0)
     log_sum = tl.load(statistics + position + positions, present, 0)
-    if not SOFT:
+    if SOFT:
+        view = _load(target + labels, inside, whole, 0, REAL)
+    else:
         label = tl.load(target + position, present, 0)
         factor = tl.where(label != ignore_index, factor, 0)
+        view = (k == label.to(tl.int32)).to(REAL)
     if SOFT or SMOOTHED or weight is not None:
         mass = tl.load(statistics + position + positions + positions, present, 0)
     else:
         mass = (label != ignore_index).to(REAL)
-
-    for step in range(STEPS):
-        if FLAT:
-            k, inside = (ahead % CLASSES).to(tl.int32), element < tl.cast(positions, tl.int64) * CLASSES
-            source, labels, destination = element, element, element
-        else:
-            first = start + step * BLOCK
-            k = first + tl.arange(0, BLOCK)[None, :]
-            inside = present & (k < CLASSES)
-            if SHIFT:
-                inside &= k >= 0
-            source = _offsets(logits_strides, rows, run, first, BLOCK, ALIGN)
-            destination = _offsets(gradient_strides, rows, run, first, BLOCK, ALIGN)
-            if SOFT:
-                labels = _offsets(target_strides, rows, run, first, BLOCK, ALIGN)
-        whole = (first >= 0) & (first + BLOCK <= CLASSES) if SHIFT else False
-        belief = tl.exp(_load(logits + source, inside, whole, 0, REAL) - top - log_sum)
-        view = _load(target + labels, inside, whole, 0, REAL) if SOFT else (k == label.to(tl.int32)).to(REAL)
-        view = _view(view, weight, smoothing, k, CLASSES, SMOOTHED)
-        result = (factor * (tl.where(mass != 0, mass * belief, 0) - view)).to(gradient.dtype.element_ty)
-        if whole:
-            tl.store(gradient + destination, result)
-        else:
-            tl.store(gradient + destination, result, inside)
+    view = _view(view, weight, smoothing, k, CLASSES, SMOOTHED)
+    result = factor * (tl.where(mass != 0, mass * tl.exp(tile - top - log_sum), 0) - view)
+    if whole:
+        tl.store(gradient + destination, result.to(gradient.dtype.element_ty))
+    else:
+        tl.store(gradient + destination, result.to(gradient.dtype.element_ty), inside)
 
 
 @triton.jit

@@ -29,3 +29,9 @@ def strided(tensor: Tensor) -> Strided:
     if len(strides) == 2 or tensor.shape[2] == 1:
         return Strided(tensor, 0, strides[1], strides[0])
     return Strided(tensor, *strides)
+
+
+def is_image(strides: tuple[int, ...]) -> bool:
+    """Whether, by a `Strided`'s three strides, positions lie closer together than classes."""
+    _, klass, inner = strides
+    return klass != 1 and inner < klass

@@ -22,7 +22,7 @@ def evaluate(
 ) -> tuple[Tensor, ...]:
     """The three parts for hidden states (P, H), weight (K, H) and index labels (P,)."""
     backend = primitive.backend_for(hidden, request.prior)
-    if backend is not None and primitive.backend_for(weight) is not None:
+    if backend is not None and primitive.backend_for(weight) is not None and len(weight) <= primitive.MAX_CLASSES:
         return _FusedLinear.apply(hidden, weight, bias, target, request, backend)
 
     def parts(hidden: Tensor, target: Tensor, request: Request) -> tuple[Tensor, ...]:
@@ -76,7 +76,7 @@ class _FusedLinear(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, *upstreams: Tensor | None) -> tuple[Tensor | None, ...]:
         hidden, weight, bias, target, statistics = ctx.saved_tensors
-        upstream, scale = primitive.cross_entropy_upstream(upstreams, ctx.request)
+        upstream, request = primitive.cross_entropy_upstream(upstreams, ctx.request)
         if upstream is None:
             return (None,) * 6
         wanted = ctx.needs_input_grad
@@ -87,9 +87,9 @@ class _FusedLinear(torch.autograd.Function):
             for classes in _slices(len(weight), len(hidden)):
                 logits = F.linear(hidden, weight[classes], None if bias is None else bias[classes])
                 # Counted from the slice's first class, a label outside the slice matches none of its columns.
-                request = Request("none", ctx.request.ignore_index - classes.start)
+                shifted = request._replace(ignore_index=request.ignore_index - classes.start)
                 gradient = ctx.backend.backward(
-                    logits, target - classes.start, request, statistics, upstream.contiguous(), scale
+                    logits, target - classes.start, shifted, statistics, upstream.contiguous()
                 )
                 del logits
                 if for_hidden is not None:

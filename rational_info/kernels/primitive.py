@@ -13,7 +13,7 @@ from rational_info.kernels import plain
 from rational_info.kernels.request import LabelInformation, Request
 from rational_info.kernels.tracing import is_traced
 
-_MAX_CLASSES = 1 << 24  # the CPU kernels count classes in float32
+MAX_CLASSES = 1 << 24  # the CPU kernels count classes in float32
 _FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 
 
@@ -25,7 +25,7 @@ def evaluate(
     It keeps them when backward or `keep` asks for them. The caller has checked the shapes and devices.
     """
     backend = backend_for(logits, target, request.prior, request.weight)
-    if backend is None:
+    if backend is None or logits.shape[1] > MAX_CLASSES:
         return plain.evaluate(logits, target, request), None
     if logits.requires_grad and torch.is_grad_enabled():
         *outputs, statistics = _Fused.apply(logits, target, request, backend)
@@ -36,20 +36,17 @@ def evaluate(
 
 def tally(state: Tensor, parts: LabelInformation, target: Tensor, classes: int, ignore_index: int) -> None:
     """Add a batch to `state`, which is laid out as `TALLIES` describes."""
-    backend = None if target.is_floating_point() else backend_for(parts.total[None], target)
+    backend = None if target.is_floating_point() else backend_for(parts.total, target)
     if backend is None:
         plain.tally(state, parts, target, ignore_index)
     else:
-        backend.tally(
-            state, LabelInformation(*[part.contiguous() for part in parts]), target.contiguous(), classes, ignore_index
-        )
+        parts = LabelInformation._make(map(Tensor.contiguous, parts))
+        backend.tally(state, parts, target.contiguous(), classes, ignore_index)
 
 
 def backend_for(logits: Tensor, *others: Tensor | None) -> ModuleType | None:
     """The fused path for these tensors, or None where plain PyTorch must serve."""
     if is_traced() or logits.dtype not in _FLOATS or not _has_memory(logits) or not logits.numel():
-        return None
-    if logits.shape[1] > _MAX_CLASSES:
         return None
     for other in others:  # the kernels differentiate in the logits alone
         if other is not None and (not _has_memory(other) or (other.requires_grad and torch.is_grad_enabled())):
@@ -103,26 +100,26 @@ class _Fused(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *upstreams: Tensor | None) -> tuple[Tensor | None, ...]:
         logits, target, statistics, _ = ctx.saved_tensors
-        request = ctx.request
-        upstream, scale = cross_entropy_upstream(upstreams, request)
+        upstream, request = cross_entropy_upstream(upstreams, ctx.request)
         if upstream is None:
             return None, None, None, None
         if ctx.denominator is not None:
             upstream = upstream / ctx.denominator
         if torch.is_grad_enabled() or is_traced() or not _has_memory(upstream):
-            gradient = plain.gradient(logits, target, request, upstream * scale)
+            gradient = plain.gradient(logits, target, request, upstream * request.scale)
         else:
-            gradient = ctx.backend.backward(
-                logits, target, request, statistics.contiguous(), upstream.contiguous(), scale
-            )
+            gradient = ctx.backend.backward(logits, target, request, statistics.contiguous(), upstream.contiguous())
         return gradient, None, None, None
 
 
-def cross_entropy_upstream(upstreams: tuple[Tensor | None, ...], request: Request) -> tuple[Tensor | None, float]:
-    """Every output depends on the logits through the cross entropy alone. Its upstream gradient is this product."""
+def cross_entropy_upstream(upstreams: tuple[Tensor | None, ...], request: Request) -> tuple[Tensor | None, Request]:
+    """The outputs depend on the logits through the cross entropy alone.
+
+    Its upstream gradient is the tensor returned, times the scale of the request returned.
+    """
     if request.output != "parts":
-        return upstreams[0], 1.0
+        return upstreams[0], request
     predictive, residual = upstreams[:2]
     if predictive is None:
-        return residual, request.scale
-    return (predictive if residual is None else predictive - residual), -request.scale
+        return residual, request
+    return (predictive if residual is None else predictive - residual), request._replace(scale=-request.scale)

@@ -15,6 +15,7 @@ from numba import njit, types
 from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model
+from numpy.polynomial import Chebyshev, Polynomial
 
 WIDTH = 16
 
@@ -308,20 +309,26 @@ class _Float:
         return result
 
 
-# ln 2 in two pieces, the first so short that its product with an exponent is exact.
-_LN2_HIGH, _LN2_LOW = 0.693359375, -2.1219444005469058e-4
+def _powers_of_two(degree: int) -> list[float]:
+    """A polynomial close to 2ʳ for |r| ≤ ½, and exactly 1 at 0: 1 + r times an interpolant at Chebyshev's points."""
+    if degree > 8:  # interpolating would lose more to rounding than it gains on Taylor's series
+        return [math.log(2) ** k / math.factorial(k) for k in range(degree + 1)]
+    slope = Chebyshev.interpolate(lambda r: np.expm1(r * math.log(2)) / r, degree - 1, domain=(-0.5, 0.5))
+    return [1.0, *map(float, slope.convert(kind=Polynomial).coef)]
 
 
 @_operation()
 def exp(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
-    """exp(x) = 2ⁿ · exp(x − n ln 2), for x up to 80. Results too small to be normal numbers are 0."""
+    """exp(x) = 2ⁿ · 2ʳ with n + r = x / ln 2, for x up to 80. Results too small to be normal numbers are 0.
+
+    The error is that of rounding x itself, plus about one unit in the last place.
+    """
     number = _Float(builder, x.type)
     fraction_bits, bias = number.format.nmant, number.format.maxexp - 1
     rounder = 1.5 * 2.0**fraction_bits + bias  # adding it rounds to an integer, whose bits are 2ⁿ's exponent
     shifted = number.multiply_add(x, 1 / math.log(2), rounder)
-    n = builder.fsub(shifted, x.type(rounder))
-    rest = number.multiply_add(n, -_LN2_LOW, number.multiply_add(n, -_LN2_HIGH, x))
-    series = number.polynomial(rest, [1 / math.factorial(k) for k in range(8 if fraction_bits == 23 else 14)])
+    rest = number.multiply_add(x, 1 / math.log(2), builder.fsub(x.type(rounder), shifted))
+    series = number.polynomial(rest, _powers_of_two(6 if number.format.bits == 32 else 13))
     power = builder.bitcast(builder.shl(builder.bitcast(shifted, number.word), number.word(fraction_bits)), x.type)
     underflows = builder.fcmp_ordered("<", x, x.type(math.log(number.format.smallest_normal) + 1))
     return builder.select(underflows, x.type(0.0), builder.fmul(series, power))

@@ -4,6 +4,7 @@ import math
 from collections import OrderedDict
 from collections.abc import Callable
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils.hooks import RemovableHandle
@@ -15,9 +16,9 @@ from rational_info.labels.prior import Prior, Probabilities
 
 Observer = Callable[[Tensor, Tensor, Tensor | None], None]
 
-# Below these many logits, the cost of a Python autograd function outweighs what fusing saves.
-_FUSE_FROM_CPU = 1 << 14
-_FUSE_FROM_GPU = 1 << 20
+# Below both these many logits and these many labels, a Python autograd function costs more than fusing saves.
+_FUSE_FROM_CPU = 1 << 18, 1 << 10
+_FUSE_FROM_GPU = 1 << 23, 1 << 15
 
 
 class InformationLoss(nn.CrossEntropyLoss):
@@ -65,10 +66,10 @@ class InformationLoss(nn.CrossEntropyLoss):
 
     def _evaluate(self, logits: Tensor, target: Tensor, weight: Tensor | None) -> tuple[Tensor, Tensor | None]:
         smoothing, reduction = self.label_smoothing, self.reduction
-        if self._native_is_exact(target, weight) and (
-            logits.numel() < (_FUSE_FROM_CPU if logits.is_cpu else _FUSE_FROM_GPU)
-            or primitive.backend_for(logits, target) is None
-        ):
+        many_logits, many_labels = _FUSE_FROM_CPU if logits.is_cpu else _FUSE_FROM_GPU
+        # Compiled code must not depend on the sizes, or it would be compiled again as they change.
+        is_small = torch.compiler.is_compiling() or (logits.numel() < many_logits and target.numel() < many_labels)
+        if self._native_is_exact(target, weight) and (is_small or primitive.backend_for(logits, target) is None):
             wide = logits if logits.element_size() >= 4 else logits.float()
             loss = F.cross_entropy(wide, target, weight, None, self.ignore_index, None, reduction, smoothing)
             return (loss - math.log(logits.shape[1]) if self._relative else loss), None
