@@ -10,16 +10,18 @@ from rational_info.report.plots import plot_histogram
 _BINS = 60
 
 
-def log_histogram(logger: Any, name: str, bits: np.ndarray, step: int, count: int, is_last: bool) -> None:
+def log_histogram(logger: Any, name: str, bits: np.ndarray, step: int, count: int, is_new: bool, is_last: bool) -> None:
     """TensorBoard draws its own, for every pass. A picture costs far more: for passes 1, 2, 4, 8, ... and the last.
 
     Args:
-        count: The number of this pass, counted from 1; 0 if it has been logged before.
+        count: The number of this pass, counted from 1.
+        is_new: False for a second call with the same pass, once it has turned out to be the last.
     """
     experiment = getattr(logger, "experiment", None)
-    is_due = count.bit_count() == 1 or is_last
+    was_due = count.bit_count() == 1
+    is_due = was_due or is_last if is_new else not was_due
     if hasattr(experiment, "add_histogram"):  # TensorBoard
-        if count and len(finite := bits[np.isfinite(bits)]):
+        if is_new and len(finite := bits[np.isfinite(bits)]):
             experiment.add_histogram(name, finite, step, bins=_BINS)
         if is_last:
             experiment.add_image(name + "_plot", _picture(bits), step, dataformats="HWC")

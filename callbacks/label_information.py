@@ -281,10 +281,10 @@ class LabelInformationCallback(lightning.pytorch.Callback, pytorch_lightning.Cal
     def _log_histograms(self, stage: Stage, trainer: Any, is_new: bool, is_last: bool) -> None:
         for loader, bits in stage.latest_bits.items() if stage.run.writes else ():
             archive = stage.archives[loader]
-            name, count = f"{archive.name}/predictive_histogram", len(archive.epochs) if is_new else 0
+            name, count = f"{archive.name}/predictive_histogram", len(archive.epochs)
             for logger in trainer.loggers:
                 with self._doubts.instead_of_errors(stage.name, Reason.NO_HISTOGRAM):
-                    log_histogram(logger, name, bits, trainer.global_step, count, is_last)
+                    log_histogram(logger, name, bits, trainer.global_step, count, is_new, is_last)
 
     def _hand_over(self, stage: Stage) -> None:
         if stage.run.writes:

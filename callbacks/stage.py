@@ -81,6 +81,7 @@ class Stage:
                     track.stop_rows(Reason.BAD_IDS, finding.bad_ids)
                 if not track.alignment.order_shown and draw is not None and draw.collated_in_order:
                     track.alignment.order_shown = holds(step.batch, finding.target)
+                track.is_cut_out |= finding.is_cut_out
                 track.add(finding.batch, finding.ids, draw)
                 if track.no_rows is not None:
                     self.run.doubts.add(self.name, track.no_rows, track.cause)
@@ -125,7 +126,9 @@ class Stage:
         }
         groups = {"": [share for each in valid.values() for share in each]} if len(valid) == len(shares) else {}
         if len(self._taps) > 1:
-            groups |= {f"/dataloader_idx_{loader}": each for loader, each in valid.items() if loader is not None}
+            for loader, each in valid.items():
+                if loader is not None and not any(share.may_mix_loaders for share in each):
+                    groups[f"/dataloader_idx_{loader}"] = each
         means = {}
         for suffix, group in groups.items():
             if len({share.num_classes for share in group}) == 1:

@@ -24,6 +24,7 @@ class Finding(NamedTuple):
     target: Tensor  # as the step held it
     ids: HeldIds | None = None
     bad_ids: Exception | None = None
+    is_cut_out: bool = False  # of one loss over several loaders
 
 
 @dataclass(slots=True)
@@ -69,7 +70,7 @@ class Step:
             return [finding]
         findings, start = [], 0
         for index, size in sizes.items():
-            findings.append(finding._replace(loader=index, batch=finding.batch[start : start + size]))
+            findings.append(finding._replace(loader=index, batch=finding.batch[start : start + size], is_cut_out=True))
             start += size
         return findings
 

@@ -34,6 +34,7 @@ class Share:
     ids_are_sure: bool = False
     no_rows: Reason | None = None
     is_invalid: bool = False
+    may_mix_loaders: bool = False
 
     def state_dict(self) -> dict[str, Any]:
         """Tensors and plain values only, which load with `weights_only=True`."""
@@ -57,6 +58,7 @@ class Track:
     def __init__(self, metric: LabelInformationMetric, prior: Prior | None) -> None:
         self.no_rows: Reason | None = None
         self.cause: object = ""
+        self.is_cut_out = False
         self._metric = metric
         self._pipeline: Pipeline[_Note] = Pipeline(prior, self._count)
         self.alignment = Alignment()
@@ -95,8 +97,9 @@ class Track:
     def share(self) -> Share:
         self._collect(wait=True)
         metric = {name: _on_cpu(state) for name, state in self._metric.metric_state.items()}
-        is_sure = self._open.ids_are_sure
-        return Share(self._num_classes, metric, self._open.pieces, is_sure, self.no_rows, self._is_invalid)
+        is_sure, pieces = self._open.ids_are_sure, self._open.pieces
+        may_mix = self.is_cut_out and not is_sure
+        return Share(self._num_classes, metric, pieces, is_sure, self.no_rows, self._is_invalid, may_mix)
 
     def reset(self) -> None:
         self._metric.reset()

@@ -3,6 +3,7 @@
 import json
 import posixpath
 import uuid
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from os import PathLike, fspath
@@ -19,7 +20,7 @@ from rational_info.recording.visits import Visits
 Location = str | PathLike[str]
 
 VERSION = 1
-_KEY = b"rational_info"
+_KEY, _CHECKSUM_KEY = b"rational_info", b"rational_info_crc32"
 _ROWS_AT_A_TIME = 1 << 15
 # The stored name of each array whose name differs.
 _STORED = {"ids": "id", "base_ids": "base_id", "labels": "label", "classes": "top_classes"}
@@ -54,7 +55,7 @@ def write_part(part: Part, path: Location) -> None:
 
 def read_part(path: Location) -> Part:
     with _opened(path, "part") as (file, facts):
-        visits = Visits(facts["num_classes"], _read_columns(file, _IN_PART, facts["num_classes"]))
+        visits = Visits(facts["num_classes"], _read_columns(file, _IN_PART, facts))
         return Part(facts["part"], facts["epoch"], facts["token"], visits)
 
 
@@ -85,7 +86,7 @@ def write_record(record: Record, path: Location) -> None:
 
 def read_record(path: Location) -> Record:
     with _opened(path, "record") as (file, facts):
-        columns = _read_columns(file, _IN_RECORD, facts["num_classes"])
+        columns = _read_columns(file, _IN_RECORD, facts)
         if not columns["history"].shape[1] == len(facts["epochs"]) == len(facts["epoch_weights"]):
             raise ValueError("its history and its list of epochs differ in length")
         return Record(
@@ -122,16 +123,34 @@ def _write(path: Location, kind: str, facts: dict[str, Any], columns: dict[str, 
         return pa.table({_STORED.get(name, name): _to_arrow(column[rows]) for name, column in columns.items()})
 
     schema = rows_from(len(columns["ids"])).schema
-    schema = schema.with_metadata({_KEY: json.dumps({"version": VERSION, "kind": kind, **facts})})
+    checksums = {_STORED.get(name, name): _checksum_of_column(column) for name, column in columns.items()}
+    text = json.dumps({"version": VERSION, "kind": kind, "checksums": checksums, **facts}).encode()
+    schema = schema.with_metadata({_KEY: text, _CHECKSUM_KEY: _checksum(text)})
     encodings = {
         field.name + (".list.element" if pa.types.is_fixed_size_list(field.type) else ""): "DELTA_BINARY_PACKED"
         for field in schema
         if pa.types.is_integer(getattr(field.type, "value_type", field.type))
     }
     options = {"use_dictionary": False, "column_encoding": encodings, "compression": "none", "write_statistics": False}
-    with replacing(path) as file, pq.ParquetWriter(file, schema, write_page_checksum=True, **options) as writer:
+    with replacing(path) as file, pq.ParquetWriter(file, schema, **options) as writer:
         for start in range(0, len(columns["ids"]), _ROWS_AT_A_TIME):
             writer.write_table(rows_from(start))
+
+
+def _checksum(text: bytes) -> bytes:
+    return b"%d" % zlib.crc32(text)
+
+
+def _checksum_of_column(column: np.ndarray) -> int:
+    """Of the values, since Parquet's own checksums leave out the headers that say how to decode them."""
+    checksum = 0
+    for start in range(0, len(column), _ROWS_AT_A_TIME):
+        rows = column[start : start + _ROWS_AT_A_TIME]
+        if rows.dtype == object:
+            checksum = zlib.crc32(("\0".join(rows) + "\0").encode(), checksum)
+        else:
+            checksum = zlib.crc32(np.ascontiguousarray(rows, rows.dtype.newbyteorder("<")).data, checksum)
+    return checksum
 
 
 def _to_arrow(column: np.ndarray) -> pa.Array:
@@ -146,7 +165,7 @@ def _opened(location: Location, kind: str) -> Iterator[tuple[pq.ParquetFile, dic
     filesystem, path = url_to_fs(fspath(location))
     with filesystem.open(path, "rb") as stream:
         try:
-            file = pq.ParquetFile(stream, page_checksum_verification=True, pre_buffer=False)
+            file = pq.ParquetFile(stream, pre_buffer=False)
             yield file, _checked_facts(file.metadata.metadata or {}, location, kind)
         except RecordFileError:
             raise
@@ -165,14 +184,17 @@ def _checked_facts(metadata: dict[bytes, bytes], location: Location, kind: str) 
             f"{location} has format version {facts['version']}, newer than the version {VERSION} that this "
             "release reads. Upgrade with: pip install --upgrade rational-info"
         )
+    if metadata.get(_CHECKSUM_KEY) != _checksum(metadata[_KEY]):
+        raise ValueError("its metadata does not match its checksum")
     if facts["kind"] != kind:
         remedy = "Load the folder that holds it." if facts["kind"] == "part" else "Load it by its own path."
         raise RecordFileError(f"{location} is a {facts['kind']} file where a {kind} file was expected. {remedy}")
     return facts
 
 
-def _read_columns(file: pq.ParquetFile, required: tuple[str, ...], num_classes: int) -> dict[str, np.ndarray]:
-    names = [*required, *(name for name in _OPTIONAL if _STORED[name] in file.schema_arrow.names)]
+def _read_columns(file: pq.ParquetFile, required: tuple[str, ...], facts: dict[str, Any]) -> dict[str, np.ndarray]:
+    names = [*required, *(name for name in _OPTIONAL if _STORED[name] in facts["checksums"])]
+    num_classes = facts["num_classes"]
     columns: dict[str, np.ndarray] = {}
     start = 0
     for group in range(file.num_row_groups):
@@ -183,8 +205,13 @@ def _read_columns(file: pq.ParquetFile, required: tuple[str, ...], num_classes: 
                 columns[name] = np.empty((file.metadata.num_rows, *values.shape[1:]), values.dtype)
             columns[name][start : start + len(table)] = values
         start += len(table)
+    if start != file.metadata.num_rows:
+        raise ValueError("some of its rows are missing")
+    for name, column in columns.items():
+        if _checksum_of_column(column) != facts["checksums"][_STORED.get(name, name)]:
+            raise ValueError(f"column {_STORED.get(name, name)} does not match its checksum")
     ids, labels = columns["ids"], columns["labels"]
-    if start != len(ids) or not (ids[1:] > ids[:-1]).all():
+    if not (ids[1:] > ids[:-1]).all():
         raise ValueError("its rows are not one for each id, in order")
     width = columns["classes"].shape[1] if "classes" in columns else num_classes
     if columns["probabilities"].shape[1] != width or labels.min() < 0 or labels.max() >= num_classes:

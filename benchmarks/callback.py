@@ -1,0 +1,171 @@
+"""What `LabelInformationCallback` costs.
+
+    python benchmarks/callback.py time [--device cuda]
+    python benchmarks/callback.py memory [--device cuda] [--epochs 100]
+
+`time` alternates fits with and without the callback. A step's time is that of whole epochs over their steps, so it
+includes measuring, averaging and writing the record. `memory` runs a fit on a million samples in 1,000 classes.
+"""
+
+import argparse
+import logging
+import resource
+import sys
+import tempfile
+import time
+import warnings
+from pathlib import Path
+
+import lightning
+import numpy as np
+import torch
+from torch import nn
+from torch.utils.data import BatchSampler, DataLoader, RandomSampler, TensorDataset
+
+import rational_info as ri
+from rational_info.callbacks import LabelInformationCallback, LabelInformationWarning
+from rational_info.experiments.classifier import DigitClassifier
+from rational_info.experiments.settings import MnistSettings
+
+BATCH_SIZE = 128
+
+
+class OneLayer(lightning.LightningModule):
+    def __init__(self, loss):
+        super().__init__()
+        self.layer, self.loss = nn.Linear(784, 10), loss
+
+    def training_step(self, batch):
+        return self.loss(self.layer(batch[0]), batch[1])
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0.01)
+
+
+class Replay(lightning.LightningModule):
+    """Stands in for a classifier: its logits are rows of a table, and differ from epoch to epoch."""
+
+    def __init__(self, classes):
+        super().__init__()
+        self.automatic_optimization = False
+        self.register_buffer("table", 3 * torch.randn(2048, classes))
+
+    def training_step(self, batch):
+        start = int(torch.randint(len(self.table) - len(batch[0]), ()))
+        return {"logits": self.table[start : start + len(batch[0])], "target": batch[0]}
+
+    def configure_optimizers(self):
+        return None
+
+
+class Stopwatch(lightning.Callback):
+    """Times everything after the first epoch."""
+
+    def on_train_epoch_start(self, trainer, model):
+        if trainer.current_epoch == 1:
+            self.started = now(model.device), trainer.global_step
+
+    def on_train_end(self, trainer, model):
+        self.step_time = (now(model.device) - self.started[0]) / (trainer.global_step - self.started[1])
+
+
+def now(device):
+    if device.type == "cuda":
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+def quick_loader(*tensors, batch_size=BATCH_SIZE):
+    """It slices whole batches: an ordinary loader's slowness would hide the callback's cost."""
+    data = TensorDataset(*tensors)
+    return DataLoader(data, None, sampler=BatchSampler(RandomSampler(data), batch_size, drop_last=False))
+
+
+def fit(model, loader, callbacks, device, epochs, folder):
+    quiet = {
+        "logger": False,
+        "enable_checkpointing": False,
+        "enable_progress_bar": False,
+        "enable_model_summary": False,
+    }
+    options = {"accelerator": device, "devices": 1, "max_epochs": epochs, "default_root_dir": folder}
+    lightning.Trainer(callbacks=callbacks, **options, **quiet).fit(model, loader)
+
+
+def compare_times(device, rounds, folder):
+    labels = torch.randint(10, (60_000,))
+    vectors = quick_loader(torch.randn(60_000, 784), labels)
+    digits = 60_000 if device == "cuda" else 40 * BATCH_SIZE  # short fits on a CPU keep each pair close in time
+    images = quick_loader(torch.randint(256, (digits, 28, 28), dtype=torch.uint8), labels[:digits])
+    cases = {
+        "MNIST network": (lambda: DigitClassifier(MnistSettings.load()), images, 3),
+        "one layer, nn.CrossEntropyLoss": (lambda: OneLayer(nn.CrossEntropyLoss()), vectors, 15),
+        "one layer, ResidualInformationLoss": (lambda: OneLayer(ri.ResidualInformationLoss()), vectors, 15),
+    }
+    print(f"Medians of {rounds} pairs of fits at batch {BATCH_SIZE}, with quartiles\n")
+    print("| Model | Step without (µs) | Step with (µs) | Added | Target |\n|---|---|---|---|---|")
+    for name, (new_model, loader, target) in cases.items():
+        times = np.zeros((rounds + 1, 2))
+        for number in range(rounds + 1):
+            for recording in (0, 1) if number % 2 else (1, 0):
+                torch.manual_seed(0)
+                stopwatch = Stopwatch()
+                fit(new_model(), loader, [stopwatch, LabelInformationCallback()][: 1 + recording], device, 2, folder)
+                times[number, recording] = 1e6 * stopwatch.step_time
+        without, with_it = times[1:].T  # the first pair warms up
+        added = spread(100 * (with_it / without - 1), "+.1f", "%")
+        print(f"| {name} | {spread(without, ',.0f')} | {spread(with_it, ',.0f')} | {added} | {target}% |", flush=True)
+
+
+def spread(values, style, unit=""):
+    low, median, high = np.percentile(values, [25, 50, 75])
+    return f"{median:{style}}{unit} ({low:{style}} to {high:{style}})"
+
+
+def measure_memory(device, samples, classes, epochs, folder):
+    def run(labels, epochs, callbacks):
+        fit(Replay(classes), quick_loader(labels, batch_size=1024), callbacks, device, epochs, folder)
+
+    labels = torch.randint(classes, (samples,))
+    run(labels[:4096], 1, [LabelInformationCallback()])  # loads every library and kernel
+    run(labels, 1, [])
+    before, started, callback = peak_megabytes(), time.perf_counter(), LabelInformationCallback()
+    run(labels, epochs, [callback])
+    after_fit, seconds = peak_megabytes(), time.perf_counter() - started
+    record = callback.record()
+    record.save(f"{folder}/record.parquet")
+    on_disk = sum(part.stat().st_size for part in Path(callback.folder()).iterdir()) / 1e6
+    print(f"{record}, {seconds / epochs:.1f} s an epoch, {on_disk:,.0f} MB of parts on disk")
+    print(f"Peak resident memory without the callback: {before:,.0f} MB")
+    print(f"Added by the callback: {after_fit - before:,.0f} MB")
+    print(f"Added once record() and save() have run too: {peak_megabytes() - before:,.0f} MB (target 1,000)")
+
+
+def peak_megabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("what", nargs="?", choices=["time", "memory"], default="time")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--rounds", type=int, default=21)
+    parser.add_argument("--samples", type=int, default=1_000_000)
+    parser.add_argument("--classes", type=int, default=1000)
+    parser.add_argument("--epochs", type=int, default=100)
+    options = parser.parse_args()
+    logging.disable(logging.WARNING)
+    warnings.simplefilter("ignore")
+    warnings.simplefilter("always", LabelInformationWarning)
+    torch.manual_seed(0)
+    hardware = torch.cuda.get_device_name() if options.device == "cuda" else f"{torch.get_num_threads()} CPU threads"
+    print(f"{hardware}, torch {torch.__version__}, lightning {lightning.__version__}")
+    with tempfile.TemporaryDirectory() as folder:
+        if options.what == "time":
+            compare_times(options.device, options.rounds, folder)
+        else:
+            measure_memory(options.device, options.samples, options.classes, options.epochs, folder)
+
+
+if __name__ == "__main__":
+    main()
