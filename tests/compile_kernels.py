@@ -34,8 +34,8 @@ def compile_instead_of_launching(capability):
     triton.runtime.driver.set_active(AbsentDevice(capability))
     primitive._load = lambda _: gpu
     losses._FUSE_FROM_CPU = 0, 0
-    gpu._launch = lambda kernel, programs, warps, *arguments: compiled.append(
-        kernel.warmup(*arguments, grid=(programs,), num_warps=warps, sanitize_overflow=False)
+    gpu._launch = lambda kernel, programs, warps, tensors, floats, settings: compiled.append(
+        kernel.warmup(*tensors, *floats, *settings, grid=(programs,), num_warps=warps, sanitize_overflow=False)
     )
     return compiled
 

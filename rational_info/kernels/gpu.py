@@ -1,87 +1,66 @@
-"""The primitive on a GPU: picks a tiling for the tensors' layout and launches the Triton kernels."""
+"""The primitive on a GPU: allocates the results and launches the Triton kernels."""
 
-import math
-from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from rational_info.kernels import gpu_kernels
-from rational_info.kernels.layout import Strided, is_image, run_length, strided
+from rational_info.kernels.gpu_tiling import backward_tiling, forward_tiling, power_of_two
+from rational_info.kernels.layout import Strides, run_length, strided
 from rational_info.kernels.request import TALLIES, LabelInformation, Request, statistics_for, working_dtype
 
-_VECTOR = 8  # elements in the widest access: 16 bytes of bfloat16
-_FEW_CLASSES = 32
-
-
-class Tiling(NamedTuple):
-    rows: int
-    block: int
-    warps: int
-    align: int = 1
-    shift: bool = False
-    steps: int = 1
-    flat: bool = False
+_compiled: dict[tuple, Any] = {}
+_MOST_COMPILED = 4096
 
 
 def forward(logits: Tensor, target: Tensor, request: Request, keep: bool) -> tuple[tuple[Tensor, ...], Tensor | None]:
-    dtype, classes, shape = working_dtype(logits), logits.shape[1], logits.shape[:1] + logits.shape[2:]
-    positions = logits.numel() // classes
-    source, labels = strided(logits), _labels(target)
-    prior = (None, None) if request.prior is None else _arguments(strided(request.prior.expand(logits.shape)))
-    tiling = forward_tiling(classes, source[1:], labels[1])
+    shape, dtype, output = logits.shape, working_dtype(logits), "mean" if request.output == "sum" else request.output
+    classes, positions = shape[1], logits.numel() // shape[1]
+    (source, source_strides), (labels, label_strides) = _operand(logits), _labels(target)
+    prior, prior_strides = (None, None) if request.prior is None else _operand(request.prior.expand(shape))
+    tiling = forward_tiling(classes, source_strides, label_strides)
     programs = -(-positions // tiling.rows)
-    if request.output in ("sum", "mean"):
-        outputs: tuple[Tensor, ...] = (logits.new_empty((2, programs), dtype=dtype),)
-    else:
-        outputs = tuple([logits.new_empty(shape, dtype=dtype) for _ in range(3 if request.output == "parts" else 1)])
+    first = logits.new_empty((2, programs) if output == "mean" else (shape[0], *shape[2:]), dtype=dtype)
+    outputs = (first, torch.empty_like(first), torch.empty_like(first)) if output == "parts" else (first, None, None)
     statistics = statistics_for(logits, target, request) if keep else None
     _launch(
-        gpu_kernels.forward, programs, tiling.warps, *_arguments(source), *labels, *prior, _weight(request),
-        outputs, statistics, positions, _run(logits, positions), request.ignore_index, request.smoothing, request.scale,
-        classes, "mean" if request.output == "sum" else request.output, request.relative, request.smoothing > 0,
-        tiling.rows, tiling.block, tiling.align, tiling.shift, tiling.steps,
+        gpu_kernels.forward, programs, tiling.warps,
+        (source, labels, prior, _weight(request), statistics, *outputs),
+        (request.smoothing, request.scale),
+        (
+            source_strides, label_strides, prior_strides, positions, _run(logits, positions), request.ignore_index,
+            classes, output, request.relative, request.smoothing > 0,
+            tiling.rows, tiling.block, tiling.align, tiling.shift, tiling.steps,
+        ),
     )  # fmt: skip
-    return outputs, statistics
+    return tuple([tensor for tensor in outputs if tensor is not None]), statistics
 
 
 def backward(logits: Tensor, target: Tensor, request: Request, statistics: Tensor, upstream: Tensor) -> Tensor:
-    classes = logits.shape[1]
-    positions = logits.numel() // classes
-    source, labels, run = strided(logits), _labels(target), _run(logits, positions)
-    gradient = strided(torch.empty_like(source.tensor))
-    tiling = backward_tiling(classes, run, source[1:], gradient[1:], labels[1])
-    if tiling.flat:
-        programs = -(-logits.numel() // (tiling.rows * tiling.block))
-    else:
-        columns = classes + tiling.align - 1 if tiling.shift else classes
-        programs = -(-positions // tiling.rows) * -(-columns // tiling.block)
+    classes, positions = logits.shape[1], logits.numel() // logits.shape[1]
+    (source, source_strides), (labels, label_strides) = _operand(logits), _labels(target)
+    gradient, gradient_strides = _operand(torch.empty_like(source))
+    tiling = backward_tiling(classes, source_strides, gradient_strides, label_strides)
+    columns = classes + tiling.align - 1 if tiling.shift else classes
     _launch(
-        gpu_kernels.backward, programs, tiling.warps, *_arguments(source), *labels, *_arguments(gradient),
-        _weight(request), upstream, statistics, positions, run, request.ignore_index, request.smoothing, request.scale,
-        classes, upstream.numel() == 1, request.smoothing > 0,
-        tiling.rows, tiling.block, tiling.align, tiling.shift, tiling.flat,
+        gpu_kernels.backward, -(-positions // tiling.rows) * -(-columns // tiling.block), tiling.warps,
+        (source, labels, gradient, _weight(request), statistics, upstream),
+        (request.smoothing, request.scale),
+        (
+            source_strides, label_strides, gradient_strides, positions, _run(logits, positions), request.ignore_index,
+            classes, upstream.numel() == 1, request.smoothing > 0,
+            tiling.rows, tiling.block, tiling.align, tiling.shift,
+        ),
     )  # fmt: skip
-    return gradient.tensor.view(logits.shape)
+    return gradient if source is logits else gradient.view(logits.shape)
 
 
 def tally(state: Tensor, parts: LabelInformation, target: Tensor, classes: int, ignore_index: int) -> None:
     rows, positions = 2048, target.numel()
-    bins = max(32, _power_of_two(classes + 1)) if classes < 256 else 0  # one more, for the ignored labels
-    _launch(
-        gpu_kernels.tally,
-        -(-positions // rows),
-        4,
-        state,
-        tuple(parts),
-        target,
-        positions,
-        ignore_index,
-        classes,
-        bins,
-        rows,
-    )
+    bins = max(32, power_of_two(classes + 1)) if classes < 256 else 0  # one more, for the ignored labels
+    settings = positions, ignore_index, classes, bins, rows
+    _launch(gpu_kernels.tally, -(-positions // rows), 4, (state, *parts, target), (), settings)
 
 
 def probe() -> None:
@@ -90,54 +69,13 @@ def probe() -> None:
     tally(state, LabelInformation(*state[:3, None].float()), state[:1].long(), 1, -100)
 
 
-Strides = tuple[int, ...]
-
-
-# The sizes below come from sweeps on an H100.
-@lru_cache(maxsize=256)
-def forward_tiling(classes: int, logits: Strides, target: Strides | None) -> Tiling:
-    if is_image(logits) or (classes < _FEW_CLASSES and classes % _VECTOR):
-        return Tiling(128, 1, 4, steps=min(classes, 24))  # a thread for each position, so threads exchange nothing
-    tiling = _along_classes(classes, logits, target)
-    is_vocabulary = classes >= 1 << 15 and tiling.align == _VECTOR and not tiling.shift
-    return tiling._replace(block=8192, warps=8) if is_vocabulary else tiling
-
-
-@lru_cache(maxsize=256)
-def backward_tiling(classes: int, run: int | None, logits: Strides, *others: Strides | None) -> Tiling:
-    if is_image(logits):
-        return Tiling(128, min(_power_of_two(classes), 32), 4)
-    dense = (0 if run is None else run * classes, 1, classes)
-    if classes < _FEW_CLASSES and classes % _VECTOR and all(strides in (dense, None) for strides in (logits, *others)):
-        return Tiling(1, 1024, 4, flat=True)
-    return _along_classes(classes, logits, *others)
-
-
-def _along_classes(classes: int, *operands: Strides | None) -> Tiling:
-    if classes <= 1024:  # one warp needs no shared memory to sum a row
-        tiling = Tiling(min(1024 // _power_of_two(classes), 128), _power_of_two(classes), 1)
-    else:
-        tiling = Tiling(1, 1024, 2) if classes < 8192 else Tiling(1, 2048, 4)
-    known = [strides for strides in operands if strides is not None]
-    if any(klass != 1 for _, klass, _ in known):
-        return tiling
-    remainders = {(outer % _VECTOR, inner % _VECTOR) for outer, _, inner in known}
-    align = math.gcd(_VECTOR, tiling.block, *(remainder for pair in remainders for remainder in pair))
-    if align < _VECTOR and classes >= 8192 and len(remainders) == 1:  # equally misaligned, as with GPT-2's 50,257
-        return tiling._replace(align=_VECTOR, shift=True)
-    return tiling._replace(align=align)
-
-
-def _power_of_two(least: int) -> int:
-    return 1 << (least - 1).bit_length()
-
-
-def _arguments(operand: Strided) -> tuple[Tensor, Strides]:
+def _operand(tensor: Tensor) -> tuple[Tensor, Strides]:
+    operand = strided(tensor)
     return operand.tensor, operand[1:]
 
 
 def _labels(target: Tensor) -> tuple[Tensor, Strides | None]:
-    return _arguments(strided(target)) if target.is_floating_point() else (target.contiguous(), None)
+    return _operand(target) if target.is_floating_point() else (target.contiguous(), None)
 
 
 def _weight(request: Request) -> Tensor | None:
@@ -150,6 +88,19 @@ def _run(logits: Tensor, positions: int) -> int | None:
     return None if run == positions else run
 
 
-def _launch(kernel: Any, programs: int, warps: int, *arguments: Any) -> None:
-    with torch.cuda.device(arguments[0].get_device()):
-        kernel[programs,](*arguments, num_warps=warps, sanitize_overflow=False)
+def _launch(kernel: Any, programs: int, warps: int, tensors: tuple, floats: tuple, settings: tuple) -> None:
+    """Launch with the arguments in that order.
+
+    Triton takes longer to look up its compiled kernel than a small batch takes to run. It specializes a kernel on
+    the tensors' dtypes and 16-byte alignment and on the settings, never on floats, so those find it again here.
+    """
+    device = tensors[0].get_device()
+    layouts = [None if tensor is None else (tensor.dtype, tensor.data_ptr() % 16) for tensor in tensors]
+    key, arguments = (id(kernel), device, warps, settings, *layouts), (*tensors, *map(float, floats), *settings)
+    with torch.cuda._DeviceGuard(device):
+        if (compiled := _compiled.get(key)) is not None:
+            compiled[programs, 1, 1](*arguments)
+            return
+        if len(_compiled) > _MOST_COMPILED:
+            _compiled.clear()
+        _compiled[key] = kernel[programs,](*arguments, num_warps=warps, sanitize_overflow=False)

@@ -35,6 +35,26 @@ def _offsets(
 
 
 @triton.jit
+def _shift(
+    strides: tl.tuple, position: tl.tensor, run: tl.tensor, ALIGN: tl.constexpr, SHIFT: tl.constexpr
+) -> tl.tensor:
+    """How many classes early a lone row starts its tiles, so that they all start at aligned addresses."""
+    return (_start(strides, position, run) % ALIGN).to(tl.int32) if SHIFT else 0
+
+
+@triton.jit
+def _columns(
+    first: tl.tensor, present: tl.tensor, CLASSES: tl.constexpr, BLOCK: tl.constexpr, SHIFT: tl.constexpr
+) -> tl.tuple:
+    """A tile's classes, its elements that exist, and whether it is a shifted one in which they all do."""
+    k = first + tl.arange(0, BLOCK)[None, :]
+    inside = present & (k < CLASSES)
+    if SHIFT:
+        inside &= k >= 0
+    return k, inside, (first >= 0) & (first + BLOCK <= CLASSES) if SHIFT else False
+
+
+@triton.jit
 def _load(
     pointers: tl.tensor, inside: tl.tensor, whole: tl.tensor, fill: tl.constexpr, REAL: tl.constexpr
 ) -> tl.tensor:
@@ -72,19 +92,21 @@ def _weighted_sum(view: tl.tensor, values: tl.tensor) -> tl.tensor:
 @triton.jit(debug=True)
 def forward(
     logits: tl.tensor,
-    logits_strides: tl.tuple,
     target: tl.tensor,
-    target_strides: tl.tuple,
     prior: tl.tensor,
-    prior_strides: tl.tuple,
     weight: tl.tensor,
-    outputs: tl.tuple,
     statistics: tl.tensor,
+    out: tl.tensor,
+    residual: tl.tensor,
+    total: tl.tensor,
+    smoothing: tl.float64,
+    scale: tl.float64,
+    logits_strides: tl.tuple,
+    target_strides: tl.tuple,
+    prior_strides: tl.tuple,
     positions: tl.tensor,
     run: tl.tensor,
     ignore_index: tl.tensor,
-    smoothing: tl.float64,
-    scale: tl.float64,
     CLASSES: tl.constexpr,
     OUTPUT: tl.constexpr,
     RELATIVE: tl.constexpr,
@@ -95,11 +117,11 @@ def forward(
     SHIFT: tl.constexpr,
     STEPS: tl.constexpr,
 ) -> None:
-    """One pass over the logits, rescaling the running sums whenever the top logit so far rises.
+    """One pass over the logits, rescaling the running sums as the top logit rises. `STEPS` tiles load ahead.
 
-    `STEPS` tiles are loaded ahead. With `SHIFT`, a lone row starts its tiles a little early, at aligned addresses.
+    `out` takes the predictive part, each position's loss, or each program's terms of the mean, as `OUTPUT` says.
     """
-    REAL: tl.constexpr = outputs[0].dtype.element_ty
+    REAL: tl.constexpr = out.dtype.element_ty
     SOFT: tl.constexpr = target_strides is not None
     DENSE: tl.constexpr = SOFT or SMOOTHED
     smoothing, scale = tl.full((), smoothing, REAL), tl.full((), scale, REAL)
@@ -116,16 +138,12 @@ def forward(
         tl.device_assert(in_range | ~kept, "a label is out of bounds: it must be in 0..classes-1, or be ignore_index")
         kept &= in_range
 
-    shift = (_start(logits_strides, program, run) % ALIGN).to(tl.int32) if SHIFT else 0
+    shift = _shift(logits_strides, program, run, ALIGN, SHIFT)
     top = tl.full((ROWS,), -1.7976931348623157e308 if tl.float64 == REAL else -3.4028234663852886e38, REAL)
     exp_sum, gap, mass, prior_cross, entropy = zero, zero, zero, zero, zero
     for block in tl.range(0, CLASSES + (ALIGN - 1 if SHIFT else 0), BLOCK, loop_unroll_factor=STEPS):
         first = tl.cast(block - shift, tl.int32)
-        k = first + tl.arange(0, BLOCK)[None, :]
-        inside = present[:, None] & (k < CLASSES)
-        if SHIFT:
-            inside &= k >= 0
-        whole = (first >= 0) & (first + BLOCK <= CLASSES) if SHIFT else False
+        k, inside, whole = _columns(first, present[:, None], CLASSES, BLOCK, SHIFT)
         tile = _load(
             logits + _offsets(logits_strides, position, run, first, BLOCK, ALIGN), inside, whole, -float("inf"), REAL
         )
@@ -177,34 +195,34 @@ def forward(
         if SOFT:  # a negative entry has made the entropy NaN
             valid = (entropy == entropy) & ((tl.abs(mass - 1) <= _SUM_TOLERANCE) | (mass == 0))
             scale = tl.where(valid, scale, float("nan"))
-        tl.store(outputs[0] + position, gain * scale, present)
-        tl.store(outputs[1] + position, (cross - entropy) * scale, present)
-        tl.store(outputs[2] + position, (prior_cross - entropy) * scale, present)
+        tl.store(out + position, gain * scale, present)
+        tl.store(residual + position, (cross - entropy) * scale, present)
+        tl.store(total + position, (prior_cross - entropy) * scale, present)
     else:
         loss = cross - prior_cross if RELATIVE else cross
         if OUTPUT == "none":
-            tl.store(outputs[0] + position, loss, present)
+            tl.store(out + position, loss, present)
         else:
-            tl.store(outputs[0] + program, tl.sum(loss, 0))
-            tl.store(outputs[0] + program + tl.num_programs(0), tl.sum(share, 0))
+            tl.store(out + program, tl.sum(loss, 0))
+            tl.store(out + program + tl.num_programs(0), tl.sum(share, 0))
 
 
 @triton.jit
 def backward(
     logits: tl.tensor,
-    logits_strides: tl.tuple,
     target: tl.tensor,
-    target_strides: tl.tuple,
     gradient: tl.tensor,
-    gradient_strides: tl.tuple,
     weight: tl.tensor,
-    upstream: tl.tensor,
     statistics: tl.tensor,
+    upstream: tl.tensor,
+    smoothing: tl.float64,
+    scale: tl.float64,
+    logits_strides: tl.tuple,
+    target_strides: tl.tuple,
+    gradient_strides: tl.tuple,
     positions: tl.tensor,
     run: tl.tensor,
     ignore_index: tl.tensor,
-    smoothing: tl.float64,
-    scale: tl.float64,
     CLASSES: tl.constexpr,
     SHARED_UPSTREAM: tl.constexpr,
     SMOOTHED: tl.constexpr,
@@ -212,66 +230,50 @@ def backward(
     BLOCK: tl.constexpr,
     ALIGN: tl.constexpr,
     SHIFT: tl.constexpr,
-    FLAT: tl.constexpr,
 ) -> None:
-    """upstream · (mass · softmax − view), one tile a program.
-
-    With `FLAT`, the tensors are dense with classes last, and a tile is the next `ROWS` · `BLOCK` elements.
-    """
+    """upstream · (mass · softmax − view), one tile a program."""
     REAL: tl.constexpr = statistics.dtype.element_ty
     SOFT: tl.constexpr = target_strides is not None
+    BLOCKS: tl.constexpr = (CLASSES + (ALIGN - 1 if SHIFT else 0) + BLOCK - 1) // BLOCK
     smoothing, scale = tl.full((), smoothing, REAL), tl.full((), scale, REAL)
-    if FLAT:
-        start = tl.program_id(0).to(tl.int64) * (ROWS * BLOCK)
-        ahead = (start % CLASSES).to(tl.uint32) + tl.arange(0, ROWS * BLOCK).to(tl.uint32)
-        position, k = start // CLASSES + ahead // CLASSES, (ahead % CLASSES).to(tl.int32)
-        source = start + tl.arange(0, ROWS * BLOCK)
-        labels, destination = source, source
-        inside = source < tl.cast(positions, tl.int64) * CLASSES
-    else:
-        BLOCKS: tl.constexpr = (CLASSES + (ALIGN - 1 if SHIFT else 0) + BLOCK - 1) // BLOCK
-        group = (tl.program_id(0) // BLOCKS).to(tl.int64)
-        rows = group * ROWS + tl.arange(0, ROWS)
-        first = tl.program_id(0) % BLOCKS * BLOCK
-        if SHIFT:
-            first -= (_start(logits_strides, group, run) % ALIGN).to(tl.int32)
-        position, k = rows[:, None], first + tl.arange(0, BLOCK)[None, :]
-        source = _offsets(logits_strides, rows, run, first, BLOCK, ALIGN)
-        destination = _offsets(gradient_strides, rows, run, first, BLOCK, ALIGN)
-        if SOFT:
-            labels = _offsets(target_strides, rows, run, first, BLOCK, ALIGN)
-        inside = (position < positions) & (k < CLASSES)
-        if SHIFT:
-            inside &= k >= 0
+    group = (tl.program_id(0) // BLOCKS).to(tl.int64)
+    rows = group * ROWS + tl.arange(0, ROWS)
+    position = rows[:, None]
     present = position < positions
-    whole = (first >= 0) & (first + BLOCK <= CLASSES) if SHIFT else False
 
-    tile = _load(logits + source, inside, whole, 0, REAL)
     factor = (tl.load(upstream) if SHARED_UPSTREAM else tl.load(upstream + position, present, 0)) * scale
     top = tl.load(statistics + position, present, 0)
     log_sum = tl.load(statistics + position + positions, present, 0)
-    if SOFT:
-        view = _load(target + labels, inside, whole, 0, REAL)
-    else:
+    if not SOFT:
         label = tl.load(target + position, present, 0)
         factor = tl.where(label != ignore_index, factor, 0)
-        view = (k == label.to(tl.int32)).to(REAL)
     if SOFT or SMOOTHED or weight is not None:
         mass = tl.load(statistics + position + positions + positions, present, 0)
     else:
         mass = (label != ignore_index).to(REAL)
+
+    first = tl.program_id(0) % BLOCKS * BLOCK - _shift(logits_strides, group, run, ALIGN, SHIFT)
+    k, inside, whole = _columns(first, present, CLASSES, BLOCK, SHIFT)
+    tile = _load(logits + _offsets(logits_strides, rows, run, first, BLOCK, ALIGN), inside, whole, 0, REAL)
+    if SOFT:
+        view = _load(target + _offsets(target_strides, rows, run, first, BLOCK, ALIGN), inside, whole, 0, REAL)
+    else:
+        view = (k == label.to(tl.int32)).to(REAL)
     view = _view(view, weight, smoothing, k, CLASSES, SMOOTHED)
     result = factor * (tl.where(mass != 0, mass * tl.exp(tile - top - log_sum), 0) - view)
+    pointers = gradient + _offsets(gradient_strides, rows, run, first, BLOCK, ALIGN)
     if whole:
-        tl.store(gradient + destination, result.to(gradient.dtype.element_ty))
+        tl.store(pointers, result.to(gradient.dtype.element_ty))
     else:
-        tl.store(gradient + destination, result.to(gradient.dtype.element_ty), inside)
+        tl.store(pointers, result.to(gradient.dtype.element_ty), inside)
 
 
 @triton.jit
 def tally(
     state: tl.tensor,
-    parts: tl.tuple,
+    predictive: tl.tensor,
+    residual: tl.tensor,
+    total: tl.tensor,
     target: tl.tensor,
     positions: tl.tensor,
     ignore_index: tl.tensor,
@@ -284,7 +286,7 @@ def tally(
     label = tl.load(target + position, present, -1)
     kept = (label != ignore_index) & (label >= 0) & (label < CLASSES)
     for part in tl.static_range(3):
-        values = tl.load(parts[part] + position, present, 0)
+        values = tl.load((predictive, residual, total)[part] + position, present, 0)
         tl.atomic_add(state + part, tl.sum(values.to(tl.float64), 0), sem="relaxed")
         if part == 0:
             tl.atomic_add(state + 3, tl.sum((values < 0).to(tl.int32), 0).to(tl.float64), sem="relaxed")

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+Strides = tuple[int, ...]  # a `Strided`'s three
+
 
 class Strided(NamedTuple):
     """Class k of position p lies at `p // run * outer + k * klass + p % run * inner`, `run` being `run_length`."""
@@ -31,7 +33,7 @@ def strided(tensor: Tensor) -> Strided:
     return Strided(tensor, *strides)
 
 
-def is_image(strides: tuple[int, ...]) -> bool:
-    """Whether, by a `Strided`'s three strides, positions lie closer together than classes."""
+def is_image(strides: Strides) -> bool:
+    """Whether positions lie closer together than classes."""
     _, klass, inner = strides
     return klass != 1 and inner < klass

@@ -12,9 +12,9 @@ from torch.utils.checkpoint import checkpoint
 from rational_info.kernels import primitive
 from rational_info.kernels.request import Request, working_dtype
 
-_SLICES = 32  # so that two slices, logits and their gradient, are a small part of the whole
-_SMALLEST_SLICE = 1 << 21  # logits; below this, a slice costs more in calls than it saves in memory
-_LARGEST_SLICE = 1 << 26
+# Into how many slices the logits are cut. Backward also holds a slice's gradient, and the weight's.
+_FORWARD_SLICES, _BACKWARD_SLICES = 8, 16
+_SMALLEST_SLICE, _LARGEST_SLICE = 1 << 21, 1 << 27  # logits; smaller ones cost more in calls than they save
 
 
 def evaluate(
@@ -30,15 +30,15 @@ def evaluate(
 
     slices = [
         checkpoint(parts, hidden[rows], target[rows], _for_rows(request, rows), use_reentrant=False)
-        for rows in _slices(len(hidden), len(weight))
+        for rows in _slices(len(hidden), len(weight), 2 * _BACKWARD_SLICES)
     ]
     return tuple(torch.cat(part) for part in zip(*slices, strict=True))
 
 
-def _slices(length: int, width: int) -> list[slice]:
+def _slices(length: int, width: int, count: int) -> list[slice]:
     """Cuts `length` into multiples of 128, which matrix products favour."""
-    elements = min(max(length * width // _SLICES, _SMALLEST_SLICE), _LARGEST_SLICE)
-    step = -(-elements // (max(width, 1) * 128)) * 128
+    elements = min(max(length * width // count, _SMALLEST_SLICE), _LARGEST_SLICE)
+    step = max(1, elements // (max(width, 1) * 128)) * 128
     return [slice(start, start + step) for start in range(0, max(length, 1), step)]
 
 
@@ -61,10 +61,11 @@ class _FusedLinear(torch.autograd.Function):
         request: Request,
         backend: ModuleType,
     ) -> tuple[Tensor, ...]:
-        slices = [
-            backend.forward(F.linear(hidden[rows], weight, bias), target[rows], _for_rows(request, rows), True)
-            for rows in _slices(len(hidden), len(weight))
-        ]
+        cuts = _slices(len(hidden), len(weight), _FORWARD_SLICES)
+        room, slices = hidden.new_empty(len(hidden[cuts[0]]) * len(weight)), []
+        for rows in cuts:
+            logits = _linear(hidden[rows], weight, bias, room)
+            slices.append(backend.forward(logits, target[rows], _for_rows(request, rows), True))
         parts = tuple(torch.cat(part) for part in zip(*(outputs for outputs, _ in slices), strict=True))
         ctx.save_for_backward(hidden, weight, bias, target, torch.cat([statistics for _, statistics in slices], 1))
         ctx.request, ctx.backend = request, backend
@@ -83,23 +84,28 @@ class _FusedLinear(torch.autograd.Function):
         for_hidden = hidden.new_zeros(hidden.shape, dtype=working_dtype(hidden)) if wanted[0] else None
         for_weight = weight.new_empty(weight.shape) if wanted[1] else None
         for_bias = torch.empty_like(bias) if wanted[2] else None
-        with torch.autocast(hidden.device.type, enabled=False):
-            for classes in _slices(len(weight), len(hidden)):
-                logits = F.linear(hidden, weight[classes], None if bias is None else bias[classes])
-                # Counted from the slice's first class, a label outside the slice matches none of its columns.
-                shifted = request._replace(ignore_index=request.ignore_index - classes.start)
-                gradient = ctx.backend.backward(
-                    logits, target - classes.start, shifted, statistics, upstream.contiguous()
-                )
-                del logits
-                if for_hidden is not None:
-                    _add_product(for_hidden, gradient, weight[classes])
-                if for_weight is not None:
-                    torch.mm(gradient.T, hidden, out=for_weight[classes])
-                if for_bias is not None:
-                    torch.sum(gradient, 0, out=for_bias[classes])
-                del gradient
+        cuts, upstream = _slices(len(weight), len(hidden), _BACKWARD_SLICES), upstream.contiguous()
+        room = hidden.new_empty(len(hidden) * len(weight[cuts[0]]))
+        for classes in cuts:
+            logits = _linear(hidden, weight[classes], None if bias is None else bias[classes], room)
+            # Counted from the slice's first class, a label outside the slice matches none of its columns.
+            shifted = request._replace(ignore_index=request.ignore_index - classes.start)
+            gradient = ctx.backend.backward(logits, target - classes.start, shifted, statistics, upstream)
+            if for_hidden is not None:
+                _add_product(for_hidden, gradient, weight[classes])
+            if for_weight is not None:
+                torch.mm(gradient.T, hidden, out=for_weight[classes])
+            if for_bias is not None:
+                torch.sum(gradient, 0, out=for_bias[classes])
+            del gradient
+        del room, logits
         return None if for_hidden is None else for_hidden.to(hidden.dtype), for_weight, for_bias, None, None, None
+
+
+def _linear(hidden: Tensor, weight: Tensor, bias: Tensor | None, room: Tensor) -> Tensor:
+    """`F.linear` into memory that every slice reuses, since the CPU's allocator would hold on to each slice's own."""
+    logits = room[: len(hidden) * len(weight)].view(len(hidden), len(weight))
+    return torch.mm(hidden, weight.T, out=logits) if bias is None else torch.addmm(bias, hidden, weight.T, out=logits)
 
 
 def _add_product(total: Tensor, a: Tensor, b: Tensor) -> None:
