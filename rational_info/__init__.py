@@ -37,8 +37,8 @@ __all__ = [
     "audit",
     "information",
     "label_information",
-    "score",
     "linear_label_information",
+    "score",
 ]
 
 

@@ -4,12 +4,14 @@ import math
 import os
 import subprocess
 import sys
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 import torch
 from batches import assert_close, gradient, labels_for, widened
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn import functional as F
 
 import rational_info as ri
@@ -30,13 +32,17 @@ def python(*arguments, **environment):
 
 @pytest.mark.parametrize("kind", ["index", "soft"])
 def test_backward_keeps_only_the_inputs_and_a_few_numbers_per_row(kind, device):
-    logits = torch.randn(2048, 1024, device=device, requires_grad=True)
+    logits = torch.randn(1 << 18, 8, device=device, requires_grad=True)
     target, saved = labels_for(logits, kind), []
     for function in ri.label_information, ri.ResidualInformationLoss(label_smoothing=0.1):
         saved.clear()
         with torch.autograd.graph.saved_tensors_hooks(saved.append, lambda _: None):
             function(logits, target)
-        assert 0 < sum(tensor.numel() for tensor in saved if tensor is not logits and tensor is not target) <= 3 * 2048
+        assert (
+            0
+            < sum(tensor.numel() for tensor in saved if tensor is not logits and tensor is not target)
+            <= 3 * len(logits)
+        )
 
 
 @pytest.mark.parametrize("shape", [(120_001, 3), (1_103, 1_001), (5, 7, 111, 113)])
@@ -103,6 +109,15 @@ def test_changing_the_logits_before_backward_is_noticed(device):
         residual.sum().backward()
 
 
+@pytest.mark.parametrize("trace", [make_fx, lambda function: partial(torch.jit.trace, function, check_trace=False)])
+@pytest.mark.filterwarnings("ignore")
+def test_a_traced_graph_computes_and_does_not_replay(trace, device):
+    first, second = torch.randn(2, 4, 3, device=device)
+    target = torch.tensor([0, 1, 2, 0], device=device)
+    graph = trace(lambda logits: ri.label_information(logits, target).predictive)(first)
+    assert_close(graph(second), ri.label_information(second, target).predictive)
+
+
 def test_other_devices_use_plain_pytorch():
     logits = torch.empty(4, 3, 5, device="meta", requires_grad=True)
     parts = ri.label_information(logits, torch.empty(4, 5, dtype=torch.long, device="meta"))
@@ -112,7 +127,7 @@ def test_other_devices_use_plain_pytorch():
 def test_a_gpu_without_working_triton_uses_plain_pytorch(monkeypatch):
     monkeypatch.setitem(sys.modules, "rational_info.kernels.gpu", None)
     with pytest.warns(UserWarning, match="uses plain PyTorch"):
-        assert primitive._load.__wrapped__("cuda") is None
+        assert primitive._load.__wrapped__("gpu") is None
 
 
 @pytest.mark.skipif(not find_spec("triton"), reason="needs Triton")
@@ -150,7 +165,7 @@ def test_a_label_out_of_range_is_a_device_side_assertion(cuda):
 
 
 @pytest.mark.parametrize("kind", ["index", "soft"])
-@pytest.mark.parametrize("shape", [(128, 10), (2048, 1024)])
+@pytest.mark.parametrize("shape", [(128, 10), (1 << 18, 10)])
 def test_a_step_never_waits_and_can_be_captured(shape, kind, cuda):
     logits = torch.randn(shape, device=cuda, requires_grad=True)
     target, prior = labels_for(logits, kind), torch.randn(shape[1]).softmax(0)

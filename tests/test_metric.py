@@ -80,7 +80,7 @@ def test_predicting_the_frequencies_is_not_negative(device):
 
 def test_values_between_0_and_1_are_still_logits(device):
     logits, target = torch.tensor([[0.2, 0.8], [-3, 2]], device=device), torch.tensor([0, 1], device=device)
-    metric = ri.LabelInformationMetric().to(device)
+    metric = ri.LabelInformationMetric()  # it follows its first batch to the device
     alone = [metric(logits[row : row + 1], target[row : row + 1])["residual"] for row in range(2)]
     assert_close(torch.stack(alone), F.cross_entropy(logits, target, reduction="none") / math.log(2))
     assert_close(metric.compute()["residual"], metric(logits, target)["residual"])
@@ -177,6 +177,10 @@ def test_errors_name_their_cause_and_leave_the_state_alone():
     torch.testing.assert_close(metric.compute(), before)
     with pytest.raises(ValueError, match="prior of its own"):
         ri.LabelInformationMetric("empirical").update(torch.zeros(2, 2), target, [0.5, 0.5])
+    with pytest.raises(ValueError, match="one value for each label"):
+        metric.update(torch.zeros(2, 3), target, parts=ri.label_information(torch.zeros(1, 3), target[:1]))
+    with pytest.raises(ValueError, match="belongs to its batch"):
+        ri.LabelInformationMetric(torch.eye(2))
     with pytest.raises(ValueError, match="sum to 1"):
         ri.LabelInformationMetric([1, 2])
     with pytest.raises(ValueError, match="reduction"):

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from typing import Any
 
+import numba
 import numpy as np
 import torch
 from torch import Tensor
@@ -65,6 +66,11 @@ def backward(logits: Tensor, target: Tensor, request: Request, statistics: Tenso
 def tally(state: Tensor, parts: LabelInformation, target: Tensor, classes: int, ignore_index: int) -> None:
     addresses = map(Tensor.data_ptr, (state, *parts, target))
     _tally_kernel(parts.total.dtype)(_TALLY.pack(*addresses, target.numel(), classes, ignore_index))
+
+
+def probe() -> None:
+    if numba.config.DISABLE_JIT:
+        raise RuntimeError("NUMBA_DISABLE_JIT is set.")
 
 
 @cache

@@ -37,7 +37,7 @@ def evaluate(
 def tally(state: Tensor, parts: LabelInformation, target: Tensor, classes: int, ignore_index: int) -> None:
     """Add a batch to `state`, which is laid out as `TALLIES` describes."""
     backend = None if target.is_floating_point() else backend_for(parts.total, target)
-    if backend is None:
+    if backend is None or state.dtype != torch.float64:
         plain.tally(state, parts, target, ignore_index)
     else:
         parts = LabelInformation._make(map(Tensor.contiguous, parts))
@@ -51,27 +51,27 @@ def backend_for(logits: Tensor, *others: Tensor | None) -> ModuleType | None:
     for other in others:  # the kernels differentiate in the logits alone
         if other is not None and (not _has_memory(other) or (other.requires_grad and torch.is_grad_enabled())):
             return None
-    return _load("cpu" if logits.is_cpu else "cuda" if logits.is_cuda else None)
+    return _load("cpu") if logits.is_cpu else _load("gpu") if logits.is_cuda else None
 
 
 def _has_memory(tensor: Tensor) -> bool:
-    """Subclasses, such as fake and distributed tensors, need not hold their values where kernels would look."""
-    return type(tensor) in (Tensor, nn.Parameter) and torch._C._has_storage(tensor) and not tensor.is_neg()
+    """Fake, distributed, batched and lazily negated or zeroed tensors hold no values where kernels would look."""
+    return (
+        type(tensor) in (Tensor, nn.Parameter)
+        and torch._C._has_storage(tensor)
+        and not (tensor.is_neg() or tensor._is_zerotensor())
+    )
 
 
 @cache
-def _load(device: str | None) -> ModuleType | None:
-    if device == "cpu":
-        return import_module("rational_info.kernels.cpu")
-    if device is None:
-        return None
+def _load(name: str) -> ModuleType | None:
     try:
-        gpu = import_module("rational_info.kernels.gpu")
-        gpu.probe()
-    except Exception as error:  # Triton may be missing, lack a C compiler, or not know this GPU
-        warnings.warn(f"Triton cannot run here, so rational_info uses plain PyTorch on the GPU: {error}", stacklevel=1)
+        backend = import_module(f"rational_info.kernels.{name}")
+        backend.probe()
+    except Exception as error:  # Triton may be missing, lack a C compiler or not know the GPU; Numba may be disabled
+        warnings.warn(f"rational_info cannot build its {name} kernels, and uses plain PyTorch: {error}", stacklevel=1)
         return None
-    return gpu
+    return backend
 
 
 def _finish(outputs: tuple[Tensor, ...], request: Request) -> tuple[tuple[Tensor, ...], Tensor | None]:

@@ -10,4 +10,5 @@ def is_traced() -> bool:
         or torch._C._are_functorch_transforms_active()
         or torch._C._is_tracing()
         or torch.autograd.forward_ad._current_level >= 0
+        or torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
     )

@@ -63,6 +63,12 @@ def _shape_error(logits: Tensor, target: Tensor) -> ValueError:
     )
 
 
+def check_parts(parts: LabelInformation, logits: Tensor) -> None:
+    expected = logits.shape[:1] + logits.shape[2:], logits.device, parts.total.dtype
+    if any((part.shape, part.device, part.dtype) != expected for part in parts) or parts.total.element_size() < 4:
+        raise ValueError("parts must be what label_information returned for this batch: one value for each label.")
+
+
 def check_range(target: Tensor, classes: int, ignore_index: int) -> None:
     """Name the first index label that is out of range. Called once a kernel has refused the batch."""
     if target.is_floating_point() or not can_read(target):

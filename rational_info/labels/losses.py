@@ -18,7 +18,7 @@ Observer = Callable[[Tensor, Tensor, Tensor | None], None]
 
 # Below both these many logits and these many labels, a Python autograd function costs more than fusing saves.
 _FUSE_FROM_CPU = 1 << 18, 1 << 10
-_FUSE_FROM_GPU = 1 << 23, 1 << 15
+_FUSE_FROM_GPU = 1 << 24, 1 << 18
 
 
 class InformationLoss(nn.CrossEntropyLoss):

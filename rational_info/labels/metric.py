@@ -1,6 +1,5 @@
 """The partition over a dataset, as a torchmetrics metric."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, Self
 
@@ -10,17 +9,14 @@ from torch.nn.utils.rnn import pad_sequence
 from torchmetrics import Metric
 from torchmetrics.utilities.distributed import gather_all_tensors
 
-from rational_info.kernels import plain, primitive
-from rational_info.kernels.request import TALLIES, LabelInformation
-from rational_info.labels.checks import checked_batch
+from rational_info.kernels import primitive
+from rational_info.kernels.request import LabelInformation
+from rational_info.labels import figures
+from rational_info.labels.checks import check_parts, checked_batch
+from rational_info.labels.figures import Figures
 from rational_info.labels.information import label_information
 from rational_info.labels.prior import Prior, Probabilities
 from rational_info.theory import Unit, units_per_nat
-
-_FIGURES = "predictive", "residual", "total", "negative_fraction", "baseline", "predictive_fraction"
-
-# What `rows` holds in place of a class index.
-_IGNORED, _SOFT = -1, -2
 
 
 class LabelInformationMetric(Metric):
@@ -53,9 +49,10 @@ class LabelInformationMetric(Metric):
     is_differentiable = False
     full_state_update = False
 
-    sums: Tensor  # the primitive's tally, then what per-batch priors added to the uniform prior's cross entropy
-    rows: list[Tensor]  # predictive, residual, total and class of each label, flat
-    soft_labels: list[Tensor]  # flat too
+    sums: Tensor
+    rows: list[Tensor]
+    soft_labels: list[Tensor]
+    _forward_cache: Any
 
     def __init__(
         self,
@@ -74,6 +71,8 @@ class LabelInformationMetric(Metric):
         self._scale = units_per_nat(unit)
         self._empirical = isinstance(prior, str) and prior == "empirical"
         self._prior = None if prior is None or self._empirical else Prior.fixed(prior)  # type: ignore[arg-type]
+        if self._prior is not None and self._prior.values.ndim > 1:
+            raise ValueError("A prior for each sample belongs to its batch: use update(logits, target, prior).")
         # A lone zero adds to the sums of any number of classes, which only the first batch tells.
         self.add_state("sums", torch.zeros(1), dist_reduce_fx="sum")
         if reduction == "none" or self._empirical:
@@ -101,16 +100,22 @@ class LabelInformationMetric(Metric):
         belief = self._prior if prior is None else Prior(prior.detach() if isinstance(prior, Tensor) else prior)
         if parts is None:
             parts = label_information(logits, target, belief, self.ignore_index, self.unit)
-        elif parts.residual.requires_grad:
-            parts = LabelInformation(*(part.detach() for part in parts))
-        sums = self._sums_for(logits)
-        primitive.tally(sums, parts, target, logits.shape[1], self.ignore_index)
+        else:
+            check_parts(parts, logits)
+            parts = LabelInformation._make(map(Tensor.detach, parts))
+        sums, classes = self._sums_for(logits), logits.shape[1]
+        primitive.tally(sums, parts, target, classes, self.ignore_index)
         if belief is not None and prior is not None:
-            sums[-1] += self._cross_entropy_over_uniform(belief.like(logits), logits.shape[1], parts, target)
+            excess = figures.excess_of(
+                belief.like(logits), classes, parts.total / self._scale, target, self.ignore_index
+            )
+            sums[-1] += excess.sum(dtype=sums.dtype)
         if "rows" in self._defaults:
-            self._keep(parts, target)
+            self.rows.append(figures.rows_of(parts, target, self.ignore_index))
+        if self._empirical and target.is_floating_point():
+            self.soft_labels.append(target.movedim(1, -1).flatten().to(parts.total.dtype, copy=True))
 
-    def forward(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
+    def forward(self, *args: Any, **kwargs: Any) -> Figures:
         """`update` with a batch, and return that batch's own figures."""
         if self.dist_sync_on_step or self._is_synced:
             return super().forward(*args, **kwargs)
@@ -126,11 +131,11 @@ class LabelInformationMetric(Metric):
         self._forward_cache = self._figures(batch if self.sums.shape == batch.shape else self.sums, **latest)
         return self._forward_cache
 
-    def compute(self) -> dict[str, Tensor]:
+    def compute(self) -> Figures:
         """The figures that the class describes. With no label seen, each mean is NaN."""
         return self._figures(self.sums, **self._lists())
 
-    def plot(self, val: dict[str, Tensor] | Sequence[dict[str, Tensor]] | None = None, ax: Any = None) -> Any:
+    def plot(self, val: Figures | Sequence[Figures] | None = None, ax: Any = None) -> Any:
         """Draw a result of `compute()`, or several in sequence, and return the figure and its axes.
 
         Means are drawn as the partition; one result with `reduction="none"` as a histogram.
@@ -147,14 +152,13 @@ class LabelInformationMetric(Metric):
             ax.locator_params("x", integer=True)
             ax.legend()
         elif "position" in results[0]:
-            values = results[0]["predictive"].flatten().cpu()
-            ax.hist(values[values.isfinite()], bins=60)
+            each = results[0]["predictive"].flatten().cpu()
+            ax.hist(each[each.isfinite()], bins=60)
             ax.axvline(0, color="black", linewidth=0.8)
             ax.set(xlabel=f"Predictive information ({self.unit}s)", ylabel="Labels")
         else:
-            ax.bar_label(
-                ax.bar(list(means), [value for (value,) in means.values()], color=["C0", "C1", "C2"]), fmt="%.2f"
-            )
+            bars = ax.bar(list(means), [value for (value,) in means.values()], color=["C0", "C1", "C2"])
+            ax.bar_label(bars, fmt="%.2f")
             ax.axhline(0, color="black", linewidth=0.8)
             ax.set(ylabel=f"Information per label ({self.unit}s)")
         return ax.figure, ax
@@ -167,75 +171,35 @@ class LabelInformationMetric(Metric):
             self.sums = sums.zero_()
 
     def _sums_for(self, logits: Tensor) -> Tensor:
-        sums, size = self.sums, TALLIES + logits.shape[1] + 1
-        if sums.device != logits.device:
-            raise ValueError(f"The metric is on {sums.device} but logits are on {logits.device}; move it with .to().")
-        if sums.numel() != size:
-            if sums.numel() > 1 and self._update_count > 1:
-                raise ValueError(
-                    f"This batch has {logits.shape[1]} classes on axis 1 but earlier ones had "
-                    f"{len(sums) - TALLIES - 1}; call reset(), or use one metric for each task."
-                )
-            with torch.inference_mode(False):  # validation may create what training updates
-                sums = self.sums = torch.zeros(size, dtype=_widest(sums.device), device=sums.device)
-        return sums
-
-    def _cross_entropy_over_uniform(
-        self, prior: Tensor, classes: int, parts: LabelInformation, target: Tensor
-    ) -> Tensor:
-        dtype = self.sums.dtype
-        if target.is_floating_point():
-            return -target.to(parts.total.dtype).xlogy(prior.to(parts.total.dtype) * classes).sum(1).sum(dtype=dtype)
-        labels = (target != self.ignore_index).sum(dtype=dtype)
-        return parts.total.sum(dtype=dtype) / self._scale - labels * math.log(classes)
-
-    def _keep(self, parts: LabelInformation, target: Tensor) -> None:
-        if target.is_floating_point():
-            label = torch.where(target.sum(1) != 0, _SOFT, _IGNORED)
-            if self._empirical:
-                self.soft_labels.append(target.movedim(1, -1).flatten().to(parts.total.dtype, copy=True))
-        else:
-            label = target.where(target != self.ignore_index, _IGNORED)
-        self.rows.append(torch.stack([*parts, label], -1).flatten())
+        sums, device, length = self.sums, logits.device, figures.sums_length(logits.shape[1])
+        if sums.device == device and sums.numel() == length:
+            return sums
+        if sums.numel() > 1 and self._update_count > 1:
+            raise ValueError(
+                f"This batch has {logits.shape[1]} classes on {device} but earlier ones had "
+                f"{len(sums) - figures.sums_length(0)} on {sums.device}; call reset(), or use one metric for each."
+            )
+        with torch.inference_mode(False):  # validation may create what training updates
+            self.to(device).sums = torch.zeros(length, dtype=_widest(device), device=device)
+        return self.sums
 
     def _lists(self) -> dict[str, list[Tensor]]:
         return {name: getattr(self, name) for name in self._defaults if name != "sums"}
 
-    def _figures(
-        self, sums: Tensor, rows: Sequence[Tensor] = (), soft_labels: Sequence[Tensor] = ()
-    ) -> dict[str, Tensor]:
+    def _figures(self, sums: Tensor, rows: Sequence[Tensor] = (), soft_labels: Sequence[Tensor] = ()) -> Figures:
         if len(sums) == 1:
-            sums = sums.new_zeros(TALLIES + (1 if self._prior is None else len(self._prior.values)) + 1)
-        means = sums / sums[TALLIES - 1]
-        predictive, residual, total, negative, _ = means[:TALLIES]
-        frequencies = means[TALLIES:-1] / means[TALLIES:-1].sum()  # soft labels may sum to 1 only roughly
+            sums = sums.new_zeros(figures.sums_length(1 if self._prior is None else len(self._prior.values)))
         if "rows" in self._defaults:
-            table = self._joined(rows).view(-1, 4)
-            position = (table[:, 3] != _IGNORED).nonzero()[:, 0]
-            *each, label = table[position].T
+            parts, label, position = figures.kept_labels(self._joined(rows))
         if self._empirical:
-            each = self._against_frequencies(each[1], label, self._joined(soft_labels), frequencies)
-            predictive, residual, total = (part.mean() for part in each)
-            negative, baseline = (each[0] < 0).to(sums.dtype).mean(), sums.new_zeros(())
+            result, parts = figures.against_frequencies(
+                sums, parts.residual, label, self._joined(soft_labels), self._scale
+            )
         else:
-            prior = 1 / len(frequencies) if self._prior is None else self._prior.like(frequencies[None])[0]
-            baseline = ((frequencies.xlogy(frequencies) - frequencies.xlogy(prior)).sum() + means[-1]) * self._scale
-        fraction = (1 - residual / total).where(total != 0, 0)
-        values = torch.stack([predictive, residual, total, negative, baseline, fraction]).float()
-        figures = dict(zip(_FIGURES, values, strict=True))
+            result = figures.mean_figures(sums, self._prior, self._scale)
         if self.reduction == "none":
-            figures |= LabelInformation(*(part.float() for part in each))._asdict() | {"position": position}
-        return figures
-
-    def _against_frequencies(self, residual: Tensor, label: Tensor, soft: Tensor, frequencies: Tensor) -> list[Tensor]:
-        """Each label's parts with the frequencies for a prior, which leaves the residual as it is."""
-        soft = soft.view(-1, len(frequencies))
-        soft = soft[soft.sum(1) != 0]
-        prior_cross, entropy = -frequencies.log()[label.long().clamp(min=0)], torch.zeros_like(residual)
-        prior_cross[label == _SOFT] = -soft.xlogy(frequencies).sum(1)
-        entropy[label == _SOFT] = -soft.xlogy(soft).sum(1)
-        predictive = plain.gain(prior_cross, residual / self._scale + entropy, torch.float32)
-        return [predictive * self._scale, residual, (prior_cross - entropy) * self._scale]
+            result |= LabelInformation._make(map(Tensor.float, parts))._asdict() | {"position": position}
+        return result
 
     def _joined(self, pieces: Sequence[Tensor]) -> Tensor:
         return torch.cat([self.sums.new_empty(0, dtype=_widest(self.device)), *(p.to(self.device) for p in pieces)])
