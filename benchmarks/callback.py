@@ -3,7 +3,7 @@
     python benchmarks/callback.py time [--device cuda]
     python benchmarks/callback.py memory [--device cuda] [--epochs 100]
 
-`time` alternates fits with and without the callback. A step's time is that of whole epochs over their steps, so it
+`time` alternates fits with and without the callback. A step's time is that of a whole epoch over its steps, so it
 includes measuring, averaging and writing the record. `memory` runs a fit on a million samples in 1,000 classes.
 """
 
@@ -31,9 +31,9 @@ BATCH_SIZE = 128
 
 
 class OneLayer(lightning.LightningModule):
-    def __init__(self, loss):
+    def __init__(self, loss=nn.CrossEntropyLoss):
         super().__init__()
-        self.layer, self.loss = nn.Linear(784, 10), loss
+        self.layer, self.loss = nn.Linear(784, 10), loss()
 
     def training_step(self, batch):
         return self.loss(self.layer(batch[0]), batch[1])
@@ -59,14 +59,19 @@ class Replay(lightning.LightningModule):
 
 
 class Stopwatch(lightning.Callback):
-    """Times everything after the first epoch."""
-
-    def on_train_epoch_start(self, trainer, model):
-        if trainer.current_epoch == 1:
-            self.started = now(model.device), trainer.global_step
+    def on_train_start(self, trainer, model):
+        self.started = now(model.device)
 
     def on_train_end(self, trainer, model):
-        self.step_time = (now(model.device) - self.started[0]) / (trainer.global_step - self.started[1])
+        self.step_time = (now(model.device) - self.started) / trainer.global_step
+
+
+def digit_classifier():
+    return DigitClassifier(MnistSettings.load())
+
+
+def one_layer_with_our_loss():
+    return OneLayer(ri.ResidualInformationLoss)
 
 
 def now(device):
@@ -75,13 +80,17 @@ def now(device):
     return time.perf_counter()
 
 
-def quick_loader(*tensors, batch_size=BATCH_SIZE):
-    """It slices whole batches: an ordinary loader's slowness would hide the callback's cost."""
+def ordinary_loader(*tensors):
+    return DataLoader(TensorDataset(*tensors), BATCH_SIZE, shuffle=True)
+
+
+def slicing_loader(*tensors, batch_size=BATCH_SIZE):
+    """It takes a whole batch at once, which leaves the callback the least time to hide in."""
     data = TensorDataset(*tensors)
     return DataLoader(data, None, sampler=BatchSampler(RandomSampler(data), batch_size, drop_last=False))
 
 
-def fit(model, loader, callbacks, device, epochs, folder):
+def fit(model, loader, callbacks, device, epochs, folder, **limits):
     quiet = {
         "logger": False,
         "enable_checkpointing": False,
@@ -89,30 +98,32 @@ def fit(model, loader, callbacks, device, epochs, folder):
         "enable_model_summary": False,
     }
     options = {"accelerator": device, "devices": 1, "max_epochs": epochs, "default_root_dir": folder}
-    lightning.Trainer(callbacks=callbacks, **options, **quiet).fit(model, loader)
+    lightning.Trainer(callbacks=callbacks, **options, **quiet, **limits).fit(model, loader)
 
 
-def compare_times(device, rounds, folder):
+def compare_times(device, rounds, only, folder):
     labels = torch.randint(10, (60_000,))
-    vectors = quick_loader(torch.randn(60_000, 784), labels)
-    digits = 60_000 if device == "cuda" else 40 * BATCH_SIZE  # short fits on a CPU keep each pair close in time
-    images = quick_loader(torch.randint(256, (digits, 28, 28), dtype=torch.uint8), labels[:digits])
+    vectors, images = torch.randn(60_000, 784), torch.randint(256, (60_000, 28, 28), dtype=torch.uint8)
     cases = {
-        "MNIST network": (lambda: DigitClassifier(MnistSettings.load()), images, 3),
-        "one layer, nn.CrossEntropyLoss": (lambda: OneLayer(nn.CrossEntropyLoss()), vectors, 15),
-        "one layer, ResidualInformationLoss": (lambda: OneLayer(ri.ResidualInformationLoss()), vectors, 15),
+        "MNIST network, ordinary loader": (digit_classifier, ordinary_loader(images, labels), 3),
+        "one layer, ordinary loader": (OneLayer, ordinary_loader(vectors, labels), 15),
+        "one layer, slicing loader": (OneLayer, slicing_loader(vectors, labels), 15),
+        "one layer, slicing loader, our loss": (one_layer_with_our_loss, slicing_loader(vectors, labels), 15),
     }
     print(f"Medians of {rounds} pairs of fits at batch {BATCH_SIZE}, with quartiles\n")
     print("| Model | Step without (µs) | Step with (µs) | Added | Target |\n|---|---|---|---|---|")
     for name, (new_model, loader, target) in cases.items():
-        times = np.zeros((rounds + 1, 2))
-        for number in range(rounds + 1):
+        if only not in name:
+            continue
+        fit(new_model(), loader, [LabelInformationCallback()], device, 1, folder, limit_train_batches=20)  # warms up
+        times = np.zeros((rounds, 2))
+        for number in range(rounds):
             for recording in (0, 1) if number % 2 else (1, 0):
                 torch.manual_seed(0)
                 stopwatch = Stopwatch()
-                fit(new_model(), loader, [stopwatch, LabelInformationCallback()][: 1 + recording], device, 2, folder)
+                fit(new_model(), loader, [stopwatch, LabelInformationCallback()][: 1 + recording], device, 1, folder)
                 times[number, recording] = 1e6 * stopwatch.step_time
-        without, with_it = times[1:].T  # the first pair warms up
+        without, with_it = times.T
         added = spread(100 * (with_it / without - 1), "+.1f", "%")
         print(f"| {name} | {spread(without, ',.0f')} | {spread(with_it, ',.0f')} | {added} | {target}% |", flush=True)
 
@@ -124,7 +135,7 @@ def spread(values, style, unit=""):
 
 def measure_memory(device, samples, classes, epochs, folder):
     def run(labels, epochs, callbacks):
-        fit(Replay(classes), quick_loader(labels, batch_size=1024), callbacks, device, epochs, folder)
+        fit(Replay(classes), slicing_loader(labels, batch_size=1024), callbacks, device, epochs, folder)
 
     labels = torch.randint(classes, (samples,))
     run(labels[:4096], 1, [LabelInformationCallback()])  # loads every library and kernel
@@ -149,7 +160,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("what", nargs="?", choices=["time", "memory"], default="time")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--rounds", type=int, default=21)
+    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--only", default="", help="time the models whose name has this text")
     parser.add_argument("--samples", type=int, default=1_000_000)
     parser.add_argument("--classes", type=int, default=1000)
     parser.add_argument("--epochs", type=int, default=100)
@@ -162,7 +174,7 @@ def main():
     print(f"{hardware}, torch {torch.__version__}, lightning {lightning.__version__}")
     with tempfile.TemporaryDirectory() as folder:
         if options.what == "time":
-            compare_times(options.device, options.rounds, folder)
+            compare_times(options.device, options.rounds, options.only, folder)
         else:
             measure_memory(options.device, options.samples, options.classes, options.epochs, folder)
 

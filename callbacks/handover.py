@@ -20,9 +20,13 @@ class Handover:
         self._path = Path(tempfile.gettempdir(), f"rational-info-{uuid.uuid4().hex}.json")
         weakref.finalize(self, _remove, self._path, self._parent)
 
+    @property
+    def is_parent(self) -> bool:
+        return os.getpid() == self._parent
+
     def write(self, stage: str, folders: dict[int | None, str]) -> None:
         """Note a stage's folders, by loader."""
-        if os.getpid() == self._parent:
+        if self.is_parent:
             if not self._path.exists():
                 return
             folders = {}  # this process has run the stage since

@@ -9,6 +9,7 @@ import lightning.pytorch
 import pytorch_lightning
 from lightning.pytorch.utilities import CombinedLoader
 
+from rational_info.callbacks.archive import Archive
 from rational_info.callbacks.doubts import Doubts, Reason
 from rational_info.callbacks.handover import Handover
 from rational_info.callbacks.histograms import log_histogram
@@ -54,16 +55,16 @@ class LabelInformationCallback(lightning.pytorch.Callback, pytorch_lightning.Cal
             stage: "train", "val" or "test".
             loader: Which of the stage's loaders, counted from 0. By default, the first that has a record.
         """
-        if folder := _choose(self._handover.read().get(stage, {}), loader):
+        if folder := self._folder_of_a_child(stage, loader):
             return Record.load(folder)
         return self._archive(stage, loader).recorder.record()
 
     def folder(self, stage: Literal["train", "val", "test"] = "train", loader: int | None = None) -> str | None:
         """Where that record is saved, for `Record.load`, pandas or DuckDB. None on ranks that save nothing."""
-        if folder := _choose(self._handover.read().get(stage, {}), loader):
+        if folder := self._folder_of_a_child(stage, loader):
             return folder
         saved = self._archive(stage, loader).folder
-        return saved and saved.location
+        return saved.location if saved else None
 
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
         if stage == "predict":
@@ -159,7 +160,7 @@ class LabelInformationCallback(lightning.pytorch.Callback, pytorch_lightning.Cal
         self._start_fit(self._run)
         self._running = self._fit
         self._latest |= self._fit
-        self._best, self._validated_at = state_dict["best"], state_dict["validated_at"]
+        self._best, self._validated_at = state_dict.get("best"), state_dict.get("validated_at")
         self._resumed_validation = self._validated_at
         for name, stage in self._fit.items():
             with self._doubts.instead_of_errors(name, Reason.NOT_RESTORED):
@@ -224,6 +225,7 @@ class LabelInformationCallback(lightning.pytorch.Callback, pytorch_lightning.Cal
         stage = self._running[name]
         if stage.open_epoch not in (None, trainer.current_epoch):
             self._end_epoch(name, trainer)  # that of a checkpoint, which Lightning does not end again
+        stage.open_epoch = trainer.current_epoch  # even on a rank that will get no batch, since the others wait for it
         try:
             self._keep_taps([trainer.train_dataloader, trainer.val_dataloaders, trainer.test_dataloaders])
             stage.start(loaders, pl_module.device)
@@ -292,7 +294,12 @@ class LabelInformationCallback(lightning.pytorch.Callback, pytorch_lightning.Cal
                 folders = {loader: each.folder.location for loader, each in stage.archives.items() if each.folder}
                 self._handover.write(stage.name, folders)
 
-    def _archive(self, stage: str, loader: int | None) -> Any:
+    def _folder_of_a_child(self, stage: str, loader: int | None) -> str | None:
+        if stage in self._latest and not self._handover.is_parent:
+            return None  # the note may be a sibling's
+        return _choose(self._handover.read().get(stage, {}), loader)
+
+    def _archive(self, stage: str, loader: int | None) -> Archive:
         if stage not in _STAGES:
             raise ValueError(f"stage must be one of {_STAGES}, not {stage!r}.")
         archives = self._latest[stage].archives if stage in self._latest else {}

@@ -7,7 +7,6 @@ the transformer layers, which changes their results.
 
 import functools
 import threading
-import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
@@ -22,38 +21,33 @@ from rational_info.labels.losses import InformationLoss
 from rational_info.labels.prior import Prior
 from rational_info.recording.batch import Batch
 
-# (namespace, name, whether it takes log probabilities). The compiler sees only the public functions, while one that
-# was imported by name is out of reach but for the native function that it ends in.
+# Namespace, name, whether it takes log probabilities, and whether it is native. The compiler sees only the public
+# functions, while one that was imported by name is out of reach but for the native function that it ends in.
 _FUNCTIONS = [
-    (F, "cross_entropy", False),
-    (F, "nll_loss", True),
-    (torch._C._nn, "cross_entropy_loss", False),
-    (torch._C._nn, "nll_loss_nd", True),
+    (vars(F), "cross_entropy", False, False),
+    (vars(F), "nll_loss", True, False),
+    (vars(torch._C._nn), "cross_entropy_loss", False, True),
+    (vars(torch._C._nn), "nll_loss_nd", True, True),
 ]
 _MOST_CALLS = 32
 
 _lock = threading.Lock()
 _listening: list["Listener"] = []
-_originals: list[Callable] = []
+_originals: dict[str, Callable] = {}
 _compiled_calls: list[tuple] = []  # compiled code can do no more than append its tensors to a list
 
 
 @dataclass(slots=True)
 class Call:
-    """One pair of logits and target, however many losses it went through."""
+    """One pair of logits and target, however many losses in a row it went through."""
 
     batch: Batch
+    logits: Tensor | None  # only while it is the latest call: a loss taken in chunks must not keep them all alive
     target: Tensor
     ours: bool
-    storage: weakref.ref  # weak, or the logits would outlive their use
-    view: tuple
 
     def is_of(self, logits: Tensor, target: Tensor) -> bool:
-        return (
-            self.storage() is logits.untyped_storage()
-            and self.view == _view(logits)
-            and (target is self.target or target.is_set_to(self.target))
-        )
+        return self.logits is not None and _same(self.logits, logits) and _same(self.target, target)
 
 
 class Listener:
@@ -68,32 +62,33 @@ class Listener:
     def __enter__(self) -> Self:
         with _lock:
             if not _listening:
-                _originals[:] = [getattr(namespace, name) for namespace, name, _ in _FUNCTIONS]
-                for (namespace, name, takes_logs), original in zip(_FUNCTIONS, _originals, strict=True):
-                    setattr(namespace, name, _overheard(original, takes_logs))
+                for namespace, name, takes_logs, is_native in _FUNCTIONS:
+                    original = _originals[name] = namespace[name]
+                    namespace[name] = _overheard(original, takes_logs, is_native)
             _listening.append(self)
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, *exception: object) -> None:
         while _compiled_calls:
             _hear(*_compiled_calls.pop(0))
         with _lock:
             _listening.remove(self)
             if not _listening:
-                for (namespace, name, _takes_logs), original in zip(_FUNCTIONS, _originals, strict=True):
-                    setattr(namespace, name, original)
+                for namespace, name, _, _ in _FUNCTIONS:
+                    namespace[name] = _originals[name]
 
     def hear(
         self, logits: Tensor, target: Tensor, ignore_index: int, normalizer: Tensor | None, logs: bool, ours: bool
     ) -> None:
         try:
-            for call in self.calls:
-                if call.is_of(logits, target):
-                    call.ours |= ours
+            if calls := self.calls:
+                if calls[-1].is_of(logits, target):
+                    calls[-1].ours |= ours
                     return
-            if len(self.calls) < _MOST_CALLS and not logits.is_meta:
+                calls[-1].logits = None
+            if len(calls) < _MOST_CALLS and not logits.is_meta:
                 batch = Batch.hold(logits, target, ignore_index, self._prior, normalizer, logs, self._wants_predictions)
-                self.calls.append(Call(batch, target, ours, weakref.ref(logits.untyped_storage()), _view(logits)))
+                calls.append(Call(batch, logits, target, ours))
         except Exception as error:
             self.error = error
 
@@ -105,11 +100,12 @@ def observe_our_losses(model: nn.Module) -> list[RemovableHandle]:
 
 
 @functools.cache
-def _overheard(function: Callable, takes_logs: bool) -> Callable:
+def _overheard(function: Callable, takes_logs: bool, is_native: bool) -> Callable:
     def overheard(*args: Any, **kwargs: Any) -> Tensor:
         loss = function(*args, **kwargs)
-        logits, target, ignore_index = _arguments(*args, **kwargs)
-        _hear(logits, target, ignore_index, None, takes_logs, False)
+        if is_native or torch.compiler.is_dynamo_compiling():
+            logits, target, ignore_index = _arguments(*args, **kwargs)
+            _hear(logits, target, ignore_index, None, takes_logs, False)
         return loss
 
     return overheard
@@ -130,11 +126,12 @@ def _hear(logits: Tensor, *details: Any) -> None:
     if torch.compiler.is_dynamo_compiling():
         if _listening:
             _compiled_calls.append((logits.detach(), *details))
-    elif active_fake_mode() is None:  # the compiler also calls losses with tensors that hold nothing
+    # The compiler also calls losses with tensors that hold nothing.
+    elif not torch._C._len_torch_dispatch_stack() or active_fake_mode() is None:
         for listener in tuple(_listening):
             if listener.thread == threading.get_ident():
                 listener.hear(logits, *details)
 
 
-def _view(tensor: Tensor) -> tuple:
-    return tensor.storage_offset(), tensor.shape, tensor.stride()
+def _same(one: Tensor, other: Tensor) -> bool:
+    return one is other or (one.dtype == other.dtype and one.device == other.device and one.is_set_to(other))

@@ -1,7 +1,6 @@
 """Deciding which logits, labels and ids one step stands for, and which loader they came from."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,7 +12,7 @@ from rational_info.labels.checks import checked_batch
 from rational_info.labels.prior import Prior
 from rational_info.recording.batch import IGNORED, Batch
 from rational_info.recording.fields import holds
-from rational_info.recording.ids import HeldIds
+from rational_info.recording.ids import HeldIds, hold_ids
 from rational_info.recording.loaders import Draw
 from rational_info.recording.recorder import one_row_per_id
 
@@ -99,20 +98,23 @@ def _returned(
     except (TypeError, ValueError) as error:
         raise Doubt(Reason.BAD_VALUES, error) from None
 
-    if ids is not None and logits.ndim > 2:
-        with suppress(TypeError, ValueError):  # `_with_ids` reports it
-            ids, logits, labels = one_row_per_id(ids, logits, labels)
-    heard = [call.batch for call in calls if call.is_of(logits, target) and call.batch.ignore_index == ignore_index]
-    is_reusable = heard and not heard[0].log_probabilities
-    finding = Finding(loader, heard[0] if is_reusable else Batch.hold(logits, labels, ignore_index, prior), target)
-    return finding if ids is None else _with_ids(finding, ids)
+    bad_ids = None
+    if ids is not None:
+        try:
+            ids, logits, labels = one_row_per_id(hold_ids(ids), logits, labels)
+        except (TypeError, ValueError) as error:
+            ids, bad_ids = None, error
+    heard = calls[-1].batch if calls and calls[-1].is_of(logits, target) else None
+    if heard is None or heard.ignore_index != ignore_index or heard.log_probabilities:
+        heard = Batch.hold(logits, labels, ignore_index, prior)
+    return Finding(loader, heard, target, ids, bad_ids)
 
 
 def _with_ids(finding: Finding, ids: Any) -> Finding:
     try:
         if finding.batch.logits.ndim > 2:
             raise ValueError("with several labels per sample, return logits, target and an id for each label.")
-        return finding._replace(ids=one_row_per_id(ids, finding.batch.logits, finding.batch.target)[0])
+        return finding._replace(ids=one_row_per_id(hold_ids(ids), finding.batch.logits, finding.batch.target)[0])
     except (TypeError, ValueError) as error:
         return finding._replace(bad_ids=error)
 

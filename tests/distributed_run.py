@@ -12,7 +12,7 @@ import pytest
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning_runs import Fit, Model, assert_frozen_record, cross_entropy_step, dataset, frozen_bits, index_of, loader
-from torch.utils.data import DataLoader, DistributedSampler, WeightedRandomSampler
+from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, WeightedRandomSampler
 
 import rational_info as ri
 
@@ -35,6 +35,11 @@ def fails_on_rank_one(model, batch):
     if model.global_rank:
         torch.vmap(torch.nn.functional.cross_entropy)(model(batch[0]), batch[1])  # tensors that cannot be kept
     return cross_entropy_step(model, batch)
+
+
+class OnRankZero(IterableDataset):
+    def __iter__(self):
+        return iter([] if torch.distributed.get_rank() else dataset(20))
 
 
 def spawned(folder):
@@ -76,6 +81,8 @@ def on_a_node(folder, shared):
 
     weighted = fit(Model(), loader(sampler=WeightedRandomSampler(torch.arange(50.0), 31))).callback.record()
     assert_frozen_record(weighted, dataset(), weighted.ids)
+
+    assert len(fit(Model(with_ids), loader(), DataLoader(OnRankZero(), 8)).callback.record("val")) == 20
 
     for step, logs in (sorts_on_rank_one, True), (fails_on_rank_one, False):
         troubled = fit(Model(step), loader())

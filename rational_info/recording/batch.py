@@ -48,13 +48,14 @@ class Batch:
         log_probabilities: bool = False,
         wants_predictions: bool = True,
     ) -> Self:
-        """Copy a small batch, and measure a large one."""
-        logits, target = checked_batch(logits, target, ignore_index)
+        """Copy a small batch, and measure a large one. A loss or `checked_batch` has accepted the pair."""
+        if logits.ndim != 2:
+            logits, target = checked_batch(logits, target, ignore_index)
+            wants_predictions &= logits.ndim == 2
         logits, target = logits.detach(), target.detach() if target.requires_grad else target
-        options = ignore_index, normalizer, log_probabilities, wants_predictions and logits.ndim == 2
-        if logits.numel() >= _MEASURE_AT_ONCE_FROM:
-            return cls(logits, target, *options).measured(prior)
-        return cls(logits.clone(), target.clone(), *options)
+        if logits.numel() < _MEASURE_AT_ONCE_FROM:
+            return cls(logits.clone(), target.clone(), ignore_index, normalizer, log_probabilities, wants_predictions)
+        return cls(logits, target, ignore_index, normalizer, log_probabilities, wants_predictions).measured(prior)
 
     @classmethod
     def join(cls, batches: Sequence[Self]) -> Self:
@@ -96,6 +97,7 @@ class Batch:
             invalid = parts.total.isnan()
         else:
             # On a GPU, a label out of range would end the process.
+            target = target.long()
             ignored = target == self.ignore_index
             invalid = ((target < 0) | (target >= logits.shape[1])) & ~ignored
             target = target.masked_fill(ignored | invalid, IGNORED)

@@ -1,5 +1,6 @@
 """Sample ids: integers, or strings."""
 
+import struct
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,10 +14,15 @@ HeldIds = np.ndarray | Tensor
 
 
 def hold_ids(ids: Any) -> HeldIds:
-    """A copy of integers as int64, or of strings as Python objects."""
+    """A copy of integers or strings. A copy of that copy could be made before its values have arrived."""
+    if type(ids) is list and ids and type(ids[0]) is int:
+        try:
+            return np.frombuffer(struct.pack(f"{len(ids)}q", *ids), np.int64)  # thrice as quick as np.array
+        except struct.error:
+            raise TypeError("ids must be all integers or all strings, and integers must fit in 64 bits.") from None
     if isinstance(ids, Tensor):
         if not ids.is_floating_point():
-            return to_host(ids)
+            return to_host(ids.contiguous())  # so that reshaping it does not read it
     else:
         array = np.array(ids)
         if array.dtype.kind in "iu" or not array.size:

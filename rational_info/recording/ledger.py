@@ -3,6 +3,7 @@
 import mmap
 
 import numpy as np
+import torch
 
 from rational_info.recording.ids import check_same_kind
 from rational_info.recording.record import Record, label_probability
@@ -18,7 +19,7 @@ def epoch_weight(visits: Visits) -> float:
     The power makes the weights of any number of such epochs add up to little.
     """
     probabilities = visits["probabilities"]
-    likeliest = probabilities[np.arange(len(visits)), probabilities.argmax(1)]  # quicker than max on short rows
+    likeliest = torch.from_numpy(probabilities).amax(1).numpy()  # NumPy is slow along a short axis
     margin = likeliest - label_probability(probabilities, visits.columns.get("classes"), visits["labels"])
     return max(float(np.square(margin).mean(dtype=np.float64)), 1e-9) ** 3
 
@@ -78,20 +79,21 @@ class Ledger:
         samples, ids = self._samples, visits["ids"]
         check_same_kind([samples["ids"], ids])
         if np.array_equal(samples["ids"], ids):
-            rows, known = np.arange(len(ids)), np.ones(len(ids), bool)
-        else:
-            rows = np.searchsorted(samples["ids"], ids)
-            known = rows < len(samples["ids"])
-            known[known] = samples["ids"][rows[known]] == ids[known]
-        for name, what in ("labels", "label"), ("base_ids", "base index"):
-            if name in samples and name in visits.columns:
-                check_same_labels(ids[known], samples[name][rows[known]], visits[name][known], what)
-        if known.all():
-            return rows
+            self._check_same_samples(slice(None), visits, slice(None))
+            return np.arange(len(ids))
+        rows = np.searchsorted(samples["ids"], ids)
+        known = rows < len(samples["ids"])
+        known[known] = samples["ids"][rows[known]] == ids[known]
+        self._check_same_samples(rows[known], visits, known)
         new = np.flatnonzero(~known)
         blank = _blank_rows(visits, new, len(samples["ids"]))
         self._samples = {name: np.insert(samples[name], rows[new], blank[name], 0) for name in samples.keys() & blank}
         return rows + np.cumsum(~known) - ~known
+
+    def _check_same_samples(self, rows: np.ndarray | slice, visits: Visits, visited: np.ndarray | slice) -> None:
+        for name, what in ("labels", "label"), ("base_ids", "base index"):
+            if name in self._samples and name in visits.columns:
+                check_same_labels(visits["ids"][visited], self._samples[name][rows], visits[name][visited], what)
 
     def _average(self, rows: np.ndarray, visits: dict[str, np.ndarray], weight: float) -> None:
         samples = self._samples

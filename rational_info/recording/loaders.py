@@ -17,7 +17,7 @@ from torch.utils.data import (
     default_convert,
 )
 
-from rational_info.recording.fields import Fields, fields_of_batch, fields_of_samples
+from rational_info.recording.fields import Fields, fields_before_collation, fields_of_batch, received
 from rational_info.recording.ids import HeldIds, hold_ids, join_ids
 
 
@@ -93,15 +93,16 @@ class _Following:
         return len(self._batches)  # type: ignore[arg-type]
 
     def __next__(self) -> Any:
-        batch, draw = next(self._batches), None
-        witness = batch.witness if isinstance(batch, _Witnessed) else None
-        if witness is not None:
-            batch = batch.batch
-        with suppress(Exception):  # without a draw, the callback says that it does not know the samples
+        batch, witness = next(self._batches), {}
+        if type(batch) is _Witnessed:
+            batch, witness = batch
+        try:
             indices = self._drawn.popleft()
             self._count += len(indices)
-            fields = fields_of_batch(batch if self._is_plain else witness)
+            fields = fields_of_batch(batch) if self._is_plain else received(witness)
             draw = Draw(indices, fields, self._count == self._padded_at, self._is_plain, self._base_indices)
+        except Exception:  # without a draw, the callback says that it does not know the samples
+            draw = None
         if batch is not None:  # no step runs on None
             self._delivered.append(draw)
         self._tap._delivered = self._delivered
@@ -143,10 +144,8 @@ class _WitnessedCollate:
     def __call__(self, data: Any) -> _Witnessed:
         witness: Any = {}
         with suppress(Exception):
-            if self._gets_samples and isinstance(data, list):
-                witness = fields_of_samples(data)
-            else:  # the dataset has made the batch itself
-                witness = fields_of_batch(data)
+            # A dataset with `__getitems__` may have made the batch itself.
+            witness = fields_before_collation(data, self._gets_samples and isinstance(data, list))
         return _Witnessed(self._collate(data), witness)
 
 

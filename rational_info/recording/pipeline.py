@@ -1,7 +1,7 @@
 """The way from a training step's device to NumPy, on which no step waits."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -65,15 +65,17 @@ class Pipeline(Generic[Note]):
         copied = torch.cuda.current_stream(batch.logits.device).record_event() if batch.logits.is_cuda else None
         self._under_way.append((copied, batch.logits.shape[1], columns, notes))
 
-    def arrivals(self, wait: bool = False) -> Iterator[Arrival[Note]]:
+    def arrivals(self, wait: bool = False) -> list[Arrival[Note]]:
         """What has reached the CPU, in order; with `wait`, all that was added."""
         if wait:
             self.flush()
+        arrived = []
         while self._under_way:
             copied, num_classes, columns, notes = self._under_way[0]
             if copied is not None and not copied.query():
                 if not wait:
-                    return
+                    break
                 copied.synchronize()
             self._under_way.popleft()
-            yield Arrival(num_classes, {name: column.numpy() for name, column in columns.items()}, notes)
+            arrived.append(Arrival(num_classes, {name: column.numpy() for name, column in columns.items()}, notes))
+        return arrived

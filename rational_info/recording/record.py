@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 import numpy as np
+import torch
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -147,7 +148,7 @@ class Record:
 
 
 def likeliest_class(probabilities: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
-    column = probabilities.argmax(1)
+    column = torch.from_numpy(probabilities).max(1).indices.numpy()  # NumPy is slow along a short axis
     return column if classes is None else classes[np.arange(len(column)), column].astype(np.int64)
 
 

@@ -58,7 +58,7 @@ class Recorder:
             logits: (N, K, ...).
             target: Class indices (N, ...), or probabilities (N, K, ...).
         """
-        ids, batch = self._hold(ids, logits, target)
+        ids, batch = self._hold(hold_ids(ids), logits, target)
         self._add(batch, Samples(ids))
 
     def update_drawn(self, draw: Draw, logits: Tensor, target: Tensor, is_the_batchs_own: bool) -> None:
@@ -97,7 +97,7 @@ class Recorder:
         self.ledger.add(visits, epoch)
         return visits
 
-    def _hold(self, ids: Any, logits: Tensor, target: Tensor) -> tuple[HeldIds, Batch]:
+    def _hold(self, ids: HeldIds, logits: Tensor, target: Tensor) -> tuple[HeldIds, Batch]:
         ids, logits, target = one_row_per_id(ids, *checked_batch(logits, target, self.ignore_index))
         check_range(target, logits.shape[1], self.ignore_index)
         return ids, Batch.hold(logits, target, self.ignore_index, self._prior)
@@ -128,18 +128,18 @@ def fixed_prior(prior: PriorOption) -> Prior | None:
     return fixed
 
 
-def one_row_per_id(ids: Any, logits: Tensor, target: Tensor) -> tuple[HeldIds, Tensor, Tensor]:
+def one_row_per_id(ids: HeldIds, logits: Tensor, target: Tensor) -> tuple[HeldIds, Tensor, Tensor]:
     """Ids (N,), logits (N, K) and their target, from a batch that may have several positions per sample."""
-    held, positions = hold_ids(ids), (logits.shape[0], *logits.shape[2:])
-    if held.shape != positions and (held.shape, positions) != ((), (1,)):
+    positions = (logits.shape[0], *logits.shape[2:])
+    if ids.shape != positions and (ids.shape, positions) != ((), (1,)):
         raise ValueError(
             f"Logits of shape {tuple(logits.shape)} need an id for each label, of shape {positions}; "
-            f"got {tuple(held.shape)}."
+            f"got {tuple(ids.shape)}."
         )
     if logits.ndim > 2:
         logits = logits.movedim(1, -1).flatten(0, -2)
         target = target.movedim(1, -1).flatten(0, -2) if target.is_floating_point() else target.flatten()
-    return held.reshape(-1), logits, target
+    return ids.reshape(-1), logits, target
 
 
 def _use_label_frequencies(visits: Visits) -> None:

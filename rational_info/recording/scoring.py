@@ -54,6 +54,7 @@ def score(
     with _evaluating(model), torch.no_grad(), ExitStack() as undo:
         tap = Tap.of(loader)  # the callback's, during a run
         if tap is None and Tap.fits(loader):
+            loader._iterator = None  # type: ignore[attr-defined]  # workers that started earlier cannot be followed
             undo.callback((tap := Tap(loader)).remove)  # type: ignore[arg-type]
         for batch in loader:
             draw = tap and tap.take()

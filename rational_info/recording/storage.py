@@ -118,14 +118,10 @@ def replacing(location: Location) -> Iterator[Any]:
 
 
 def _write(path: Location, kind: str, facts: dict[str, Any], columns: dict[str, np.ndarray]) -> None:
-    def rows_from(start: int) -> pa.Table:
-        rows = slice(start, start + _ROWS_AT_A_TIME)
-        return pa.table({_STORED.get(name, name): _to_arrow(column[rows]) for name, column in columns.items()})
-
-    schema = rows_from(len(columns["ids"])).schema
+    fields = [pa.field(_STORED.get(name, name), _to_arrow(column[:0]).type, False) for name, column in columns.items()]
     checksums = {_STORED.get(name, name): _checksum_of_column(column) for name, column in columns.items()}
     text = json.dumps({"version": VERSION, "kind": kind, "checksums": checksums, **facts}).encode()
-    schema = schema.with_metadata({_KEY: text, _CHECKSUM_KEY: _checksum(text)})
+    schema = pa.schema(fields, {_KEY: text, _CHECKSUM_KEY: _checksum(text)})
     encodings = {
         field.name + (".list.element" if pa.types.is_fixed_size_list(field.type) else ""): "DELTA_BINARY_PACKED"
         for field in schema
@@ -134,7 +130,8 @@ def _write(path: Location, kind: str, facts: dict[str, Any], columns: dict[str, 
     options = {"use_dictionary": False, "column_encoding": encodings, "compression": "none", "write_statistics": False}
     with replacing(path) as file, pq.ParquetWriter(file, schema, **options) as writer:
         for start in range(0, len(columns["ids"]), _ROWS_AT_A_TIME):
-            writer.write_table(rows_from(start))
+            arrays = [_to_arrow(column[start : start + _ROWS_AT_A_TIME]) for column in columns.values()]
+            writer.write_table(pa.Table.from_arrays(arrays, schema=schema))
 
 
 def _checksum(text: bytes) -> bytes:
@@ -155,7 +152,8 @@ def _checksum_of_column(column: np.ndarray) -> int:
 
 def _to_arrow(column: np.ndarray) -> pa.Array:
     if column.ndim == 2:
-        return pa.FixedSizeListArray.from_arrays(column.ravel(), column.shape[1])
+        element = pa.field("element", pa.from_numpy_dtype(column.dtype), nullable=False)
+        return pa.FixedSizeListArray.from_arrays(column.ravel(), type=pa.list_(element, column.shape[1]))
     return pa.array(column, pa.string() if column.dtype == object else None)
 
 
