@@ -17,7 +17,7 @@ def log_histogram(logger: Any, name: str, bits: np.ndarray, step: int, count: in
         count: The number of this pass, counted from 1.
         is_new: False for a second call with the same pass, once it has turned out to be the last.
     """
-    experiment = getattr(logger, "experiment", None)
+    experiment: Any = getattr(logger, "experiment", None)
     was_due = count.bit_count() == 1
     is_due = was_due or is_last if is_new else not was_due
     if hasattr(experiment, "add_histogram"):  # TensorBoard

@@ -48,6 +48,20 @@ class LabelInformationCallback(lightning.pytorch.Callback, pytorch_lightning.Cal
         self._handover = Handover()
         self._forget()
 
+    def _forget(self) -> None:
+        self._doubts = Doubts()
+        self._run: Run | None = None
+        self._fit: dict[str, Stage] = {}
+        self._running: dict[str, Stage] = {}
+        self._latest: dict[str, Stage] = {}  # those that `record` answers from
+        self._expected: tuple[Stage, Step, Listener] | None = None
+        self._undo = ExitStack()
+        self._taps: list[Tap] = []
+        self._observes_losses = False
+        self._best: list[float] | None = None  # the best validation mean, and the training mean at that time
+        self._validated_at: list[int] | None = None  # epoch and step
+        self._resumed_validation: list[int] | None = None
+
     def record(self, stage: Literal["train", "val", "test"] = "train", loader: int | None = None) -> Record:
         """The record of a stage's finished epochs: those of the latest `fit`, `validate` or `test` that ran it.
 
@@ -174,20 +188,6 @@ class LabelInformationCallback(lightning.pytorch.Callback, pytorch_lightning.Cal
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._forget()
-
-    def _forget(self) -> None:
-        self._doubts = Doubts()
-        self._run: Run | None = None
-        self._fit: dict[str, Stage] = {}
-        self._running: dict[str, Stage] = {}
-        self._latest: dict[str, Stage] = {}
-        self._expected: tuple[Stage, Step, Listener] | None = None
-        self._undo = ExitStack()
-        self._taps: list[Tap] = []
-        self._observes_losses = False
-        self._best: list[float] | None = None  # the best validation mean, and the training mean at that time
-        self._validated_at: list[int] | None = None
-        self._resumed_validation: list[int] | None = None
 
     def _start_fit(self, run: Run) -> None:
         self._fit = {name: Stage(name, self._settings, run) for name in ("train", "val")}

@@ -70,7 +70,8 @@ class Listener:
 
     def __exit__(self, *exception: object) -> None:
         while _compiled_calls:
-            _hear(*_compiled_calls.pop(0))
+            logits, *details = _compiled_calls.pop(0)
+            _hear(_negated_if_half(logits), *details)
         with _lock:
             _listening.remove(self)
             if not _listening:
@@ -125,12 +126,20 @@ def _hear_ours(loss: InformationLoss, logits: Tensor, target: Tensor, normalizer
 def _hear(logits: Tensor, *details: Any) -> None:
     if torch.compiler.is_dynamo_compiling():
         if _listening:
-            _compiled_calls.append((logits.detach(), *details))
+            _compiled_calls.append((_negated_if_half(logits.detach()), *details))
     # The compiler also calls losses with tensors that hold nothing.
     elif not torch._C._len_torch_dispatch_stack() or active_fake_mode() is None:
         for listener in tuple(_listening):
             if listener.thread == threading.get_ident():
                 listener.hear(logits, *details)
+
+
+def _negated_if_half(logits: Tensor) -> Tensor:
+    """Compiled code must not output half-precision logits themselves.
+
+    Its backward pass would then reuse them, rounded, where it otherwise computes them again in float32.
+    """
+    return -logits if logits.dtype.itemsize == 2 else logits
 
 
 def _same(one: Tensor, other: Tensor) -> bool:

@@ -1,6 +1,6 @@
 """One loader's batches in one stage, from the step to the end of the epoch."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,7 +43,7 @@ class Share:
 
     @classmethod
     def from_state_dict(cls, state: dict[str, Any]) -> "Share":
-        share = cls(**state | {"no_rows": state["no_rows"] and Reason[state["no_rows"]], "visits": []})
+        share = replace(cls(**state), no_rows=Reason[state["no_rows"]] if state["no_rows"] else None, visits=[])
         for piece in state["visits"]:
             columns = {name: _restored(column) for name, column in piece.items()}
             # They came before any visit of the resumed run.

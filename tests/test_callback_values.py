@@ -214,9 +214,10 @@ def test_other_precisions(precision, tmp_path, device):
 
 
 @pytest.mark.parametrize(
-    ("whole", "name"), [(False, "function"), (True, "function"), (True, "module"), (True, "residual loss")]
+    ("whole", "name", "precision"),
+    [(False, "function", "32"), (True, "function", "32"), (True, "module", "bf16-true"), (True, "residual loss", "32")],
 )
-def test_a_compiled_model_is_recorded_and_trains_the_same(whole, name, tmp_path, device):
+def test_a_compiled_model_is_recorded_and_trains_the_same(whole, name, precision, tmp_path, device):
     def run(callbacks, compiled=True):
         torch.compiler.reset()
         step, loss = STEPS[name]
@@ -225,7 +226,7 @@ def test_a_compiled_model_is_recorded_and_trains_the_same(whole, name, tmp_path,
             model.network.compile(backend="aot_eager")
         fitted = torch.compile(model, backend="aot_eager", fullgraph=True) if compiled and whole else model
         with doubts() as said:
-            trainer(tmp_path, callbacks, device, max_epochs=3).fit(fitted, loader(48), loader(16))
+            trainer(tmp_path, callbacks, device, max_epochs=3, precision=precision).fit(fitted, loader(48), loader(16))
         assert not said
         return model.network.weight
 
@@ -233,7 +234,8 @@ def test_a_compiled_model_is_recorded_and_trains_the_same(whole, name, tmp_path,
     assert torch.equal(run([compiled]), run([]))
     run([eager], compiled=False)
     for stage in "train", "val":
-        np.testing.assert_allclose(compiled.record(stage).history, eager.record(stage).history, atol=1e-5)
+        tolerance = 1e-5 if precision == "32" else 0.05
+        np.testing.assert_allclose(compiled.record(stage).history, eager.record(stage).history, atol=tolerance)
 
 
 def test_an_error_of_its_own_does_not_end_the_run(tmp_path, device):

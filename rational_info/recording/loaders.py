@@ -93,7 +93,8 @@ class _Following:
         return len(self._batches)  # type: ignore[arg-type]
 
     def __next__(self) -> Any:
-        batch, witness = next(self._batches), {}
+        batch = next(self._batches)
+        witness: dict = {}
         if type(batch) is _Witnessed:
             batch, witness = batch
         try:

@@ -122,7 +122,7 @@ def fixed_prior(prior: PriorOption) -> Prior | None:
     """The prior that batches are measured against. The empirical one is known only at an epoch's end."""
     if prior is None or (isinstance(prior, str) and prior == "empirical"):
         return None
-    fixed = Prior.fixed(prior)  # type: ignore[arg-type]
+    fixed = Prior.fixed(prior)
     if fixed.values.ndim != 1:
         raise ValueError(f"A record needs one prior for all samples, of shape (K,); got {tuple(fixed.values.shape)}.")
     return fixed

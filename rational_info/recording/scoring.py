@@ -57,7 +57,7 @@ def score(
             loader._iterator = None  # type: ignore[attr-defined]  # workers that started earlier cannot be followed
             undo.callback((tap := Tap(loader)).remove)  # type: ignore[arg-type]
         for batch in loader:
-            draw = tap and tap.take()
+            draw = tap.take() if tap else None
             found = step(batch := apply_to_collection(batch, Tensor, Tensor.to, device))
             if not (isinstance(found, Mapping) and {"logits", "target"} <= found.keys()):
                 raise TypeError(f"step must return a dictionary with logits and target: {_STEP}")
