@@ -45,7 +45,6 @@ class DigitClassifier(LightningModule):
     def __init__(self, settings: MnistSettings) -> None:
         super().__init__()
         self.settings = settings
-        self.loss = ri.ResidualInformationLoss()
         self.network = nn.Sequential(
             nn.Conv2d(1, 16, 5),
             nn.MaxPool2d(2),
@@ -64,9 +63,12 @@ class DigitClassifier(LightningModule):
     def forward(self, images: Tensor) -> Tensor:
         return self.network(images.unsqueeze(1) / 255)
 
-    def training_step(self, batch: tuple[Tensor, Tensor]) -> Tensor:
+    def training_step(self, batch: tuple[Tensor, Tensor]) -> dict[str, Tensor]:
         images, labels = batch
-        return self.loss(self(images), labels)
+        logits = self(images)
+        # The function is fused at any size; the loss modules leave a batch this small to PyTorch's own operations.
+        loss = ri.label_information(logits, labels, unit="nat").residual.mean()
+        return {"loss": loss, "logits": logits, "target": labels}
 
     validation_step = test_step = training_step
 

@@ -3,26 +3,31 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from rational_info.kernels.request import LabelInformation
-from rational_info.labels.information import label_information
-from rational_info.labels.linear import linear_label_information
-from rational_info.labels.losses import PredictiveInformationLoss, ResidualInformationLoss
-from rational_info.theory import information
-
 if TYPE_CHECKING:
     from rational_info.detection import Audit, audit
+    from rational_info.kernels.request import LabelInformation
+    from rational_info.labels.information import label_information
+    from rational_info.labels.linear import linear_label_information
+    from rational_info.labels.losses import PredictiveInformationLoss, ResidualInformationLoss
     from rational_info.labels.metric import LabelInformationMetric
     from rational_info.recording.record import Record
     from rational_info.recording.recorder import Recorder
     from rational_info.recording.scoring import score
+    from rational_info.theory import information
 
-# These load libraries that take seconds to import, so they wait until they are asked for.
+# Each name needs libraries that take seconds to import, so it waits until it is asked for.
 _LAZY = {
     "Audit": "rational_info.detection",
-    "audit": "rational_info.detection",
+    "LabelInformation": "rational_info.kernels.request",
     "LabelInformationMetric": "rational_info.labels.metric",
+    "PredictiveInformationLoss": "rational_info.labels.losses",
     "Record": "rational_info.recording.record",
     "Recorder": "rational_info.recording.recorder",
+    "ResidualInformationLoss": "rational_info.labels.losses",
+    "audit": "rational_info.detection",
+    "information": "rational_info.theory",
+    "label_information": "rational_info.labels.information",
+    "linear_label_information": "rational_info.labels.linear",
     "score": "rational_info.recording.scoring",
 }
 
@@ -43,9 +48,12 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("callbacks", "theory"):
+        return import_module(f"{__name__}.{name}")
     if name not in _LAZY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(_LAZY[name]), name)
+    globals()[name] = getattr(import_module(_LAZY[name]), name)
+    return globals()[name]
 
 
 def __dir__() -> list[str]:

@@ -134,4 +134,4 @@ def test_help_loads_no_slow_library():
     imported = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
     assert "torchvision root" in run.stdout
     assert "typer" in imported
-    assert not imported & {"lightning", "matplotlib", "pandas", "torchvision"}
+    assert not imported & {"lightning", "matplotlib", "pandas", "torch"}

@@ -140,10 +140,17 @@ def test_the_triton_kernels_compile(capability):
     assert all(architecture == capability and int(size) > 0 for _, architecture, size in kernels)
 
 
-def test_importing_is_light():
-    heavy = ["lightning", "matplotlib", "numba", "pandas", "torchmetrics"]
-    result = python("-c", f"import sys, rational_info; print([name for name in {heavy} if name in sys.modules])")
-    assert result.stdout.strip() == "[]", result.stderr
+FIRST_USE = """
+import sys, torch, rational_info as ri
+step = torch.compile(lambda x, y: ri.label_information(x, y).residual, fullgraph=True, backend="eager")
+print(float(step(torch.zeros(1, 4), torch.tensor([0]))), ri.ResidualInformationLoss())
+print([name for name in ("lightning", "matplotlib", "numba", "pandas", "torchmetrics") if name in sys.modules])
+"""
+
+
+def test_the_loss_needs_no_heavy_library_and_may_first_be_named_in_compiled_code():
+    result = python("-c", FIRST_USE)
+    assert result.stdout.split() == ["2.0", "ResidualInformationLoss()", "[]"], result.stderr
 
 
 ON_GPU = """

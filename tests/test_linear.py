@@ -62,7 +62,7 @@ def test_the_logits_never_exist_at_once(path, device):
     (hidden, weight, bias), target = head(device, tokens=(1024,), classes=1024)
     with Sizes():
         ri.linear_label_information(hidden, weight, target, bias).residual.sum().backward()
-    assert max(sizes) <= 1024 * 1024 / 8
+    assert max(sizes) <= 1024 * 1024 / 4
 
 
 def test_it_compiles(device):

@@ -13,8 +13,8 @@ from rational_info.kernels import primitive
 from rational_info.kernels.request import Request, working_dtype
 
 # Into how many slices the logits are cut. Backward also holds a slice's gradient, and the weight's.
-_FORWARD_SLICES, _BACKWARD_SLICES = 8, 16
-_SMALLEST_SLICE, _LARGEST_SLICE = 1 << 21, 1 << 27  # logits; smaller ones cost more in calls than they save
+_FORWARD_SLICES, _BACKWARD_SLICES = 4, 16
+_SMALLEST_SLICE, _LARGEST_SLICE = 1 << 21, 1 << 28  # logits; smaller ones cost more in calls than they save
 
 
 def evaluate(
