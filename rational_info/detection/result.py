@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -72,6 +73,11 @@ class Audit:
 
     def __repr__(self) -> str:
         return self.summary()
+
+    def _repr_html_(self) -> str:
+        from rational_info.report.document import render_summary
+
+        return render_summary(self)
 
     # Each sample
 
@@ -194,6 +200,22 @@ class Audit:
         if (rows < 0).any():
             raise ValueError(f"No sample has the id {ids.item(rows.argmin())!r}. Use values from audit.ids.")
         return rows
+
+    def report(
+        self, path: str | PathLike[str], samples: Any = None, *, title: str = "Label audit", count: int | None = None
+    ) -> None:
+        """Write one self-contained HTML file: the verdict, the histogram, the confused classes and the suspects.
+
+        Args:
+            path: The file, which appears whole or not at all.
+            samples: Where to find the suspects' images or text, as `samples[id]` or `samples(id)`: a dataset, list,
+                array, mapping or function. A string is shown as text; an image file is given as a `Path`.
+            title: The page's heading.
+            count: How many samples to show. By default the flagged ones, up to 120.
+        """
+        from rational_info.report.document import write_report
+
+        write_report(self, path, samples, title=title, count=count)
 
     # Retraining
 

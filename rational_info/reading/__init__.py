@@ -1,0 +1,5 @@
+"""Files of predictions as people save them: file -> `Table` -> the role of each column -> `Source`."""
+
+from rational_info.reading.source import Options, Source, read_source
+
+__all__ = ["Options", "Source", "read_source"]

@@ -1,0 +1,102 @@
+"""Which kind of file a path holds, and the binary kinds as a `Table`."""
+
+import zipfile
+import zlib
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from rational_info.errors import InputError
+from rational_info.reading.delimited import read_delimited
+from rational_info.reading.table import Table
+
+MOST_BYTES = 16 << 30
+_PARQUET = (".parquet", ".pq")
+_TEXT = (".csv", ".tsv", ".txt")
+
+
+def is_record(path: Path) -> bool:
+    if path.suffix.lower() in (".npz", *_TEXT) or path.is_dir():
+        return path.is_dir()
+    with _reading(path, "a saved record, nor a .parquet, .npz or .csv file"):
+        return b"rational_info" in (pq.read_metadata(path).metadata or {})
+
+
+def read_table(path: Path, landmarks: Collection[str], verbatim: Collection[str]) -> Table:
+    """Read .npz, Parquet or delimited text, by the name's ending. `read_delimited` explains the arguments."""
+    suffix = path.suffix.lower()
+    with _reading(path, f"a {suffix} file"):
+        if suffix == ".npz":
+            return _read_npz(path)
+        if suffix in _PARQUET:
+            return _read_parquet(path)
+        if suffix in _TEXT:
+            _check_size(path, path.stat().st_size)
+            return read_delimited(path, landmarks, verbatim)
+    raise InputError(f"{path} is not a .csv, .tsv, .parquet or .npz file. Save the table as one of those.")
+
+
+@contextmanager
+def _reading(path: Path, kind: str) -> Iterator[None]:
+    if not path.is_file():
+        raise InputError(f"Cannot read {path}: there is no such file. Check its name and the working folder.")
+    try:
+        yield
+    except InputError:
+        raise
+    except PermissionError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check who may read it.") from error
+    except MemoryError as error:
+        raise InputError(f"{path} does not fit in memory. Pass a memory map to ri.audit in Python.") from error
+    except (pa.ArrowException, zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError) as error:
+        raise InputError(f"{path} is damaged, or is not {kind}. Save it again.") from error
+
+
+def _read_npz(path: Path) -> Table:
+    columns: dict[str, np.ndarray | None] = {}
+    with zipfile.ZipFile(path) as archive:
+        members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
+        _check_size(path, sum(member.file_size for member in members))
+        for member in members:
+            with archive.open(member) as stream:
+                try:
+                    array = np.lib.format.read_array(stream, allow_pickle=False)
+                except ValueError as error:
+                    if "allow_pickle" not in str(error):
+                        raise
+                    array = None
+            columns[member.filename.removesuffix(".npy")] = array
+    return Table(path, columns)
+
+
+def _read_parquet(path: Path) -> Table:
+    with pq.ParquetFile(path) as file:
+        groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
+        chunks = [group.column(number) for group in groups for number in range(group.num_columns)]
+        # A constant column is stored in next to nothing, however long it is.
+        _check_size(path, sum(max(chunk.total_uncompressed_size, 4 * chunk.num_values) for chunk in chunks))
+        table = file.read()
+    return Table(path, {name: _as_array(table[name]) for name in table.column_names})
+
+
+def _as_array(column: pa.ChunkedArray) -> np.ndarray:
+    """Lists of numbers that all have one length become a matrix."""
+    is_list = pa.types.is_nested(column.type) and hasattr(column.type, "value_type")
+    if is_list and pa.types.is_floating(column.type.value_type):
+        lengths = pc.unique(pc.list_value_length(column))
+        if len(lengths) == 1 and not column.null_count:
+            return pc.list_flatten(column).to_numpy().reshape(len(column), lengths[0].as_py())
+    return column.to_pandas().to_numpy()
+
+
+def _check_size(path: Path, size: int) -> None:
+    if size > MOST_BYTES:
+        raise InputError(
+            f"{path} holds {size / 2**30:,.0f} GiB of data, and the limit is {MOST_BYTES >> 30} GiB. "
+            "Pass a memory map to ri.audit in Python."
+        )

@@ -1,0 +1,139 @@
+"""From a file to its audit."""
+
+import hashlib
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rational_info.detection import Audit, audit
+from rational_info.errors import InputError
+from rational_info.reading.contents import IDS, IMAGES, TEXTS, Contents
+from rational_info.reading.formats import is_record, read_table
+from rational_info.reading.labels import Labels
+from rational_info.reading.predictions import read_predictions
+from rational_info.reading.table import Table, key, listed, quoted
+from rational_info.recording.record import Record
+
+_LABELS = ("label", "labels", "given_label", "noisy_label", "target", "targets", "class", "y", "y_true")
+_HASHED_AT_A_TIME = 1 << 12
+
+
+@dataclass(frozen=True)
+class Options:
+    """What a file does not say for itself. Each is the command's option of the same name."""
+
+    logits: bool = False
+    label: str | None = None
+    id: str | None = None
+    text: str | None = None
+    image: str | None = None
+    classes: tuple[str, ...] = ()
+    samples: Path | None = None
+
+
+@dataclass(frozen=True)
+class Source:
+    """An audited file.
+
+    Attributes:
+        description: How the file was understood, in a line.
+        samples: Gives the text and image for an id, if the file has either.
+        data: The arrays that tell this file's samples from any others.
+    """
+
+    audit: Audit
+    description: str
+    samples: Callable[[Any], dict[str, Any]] | None
+    data: list[np.ndarray]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes with the samples, their order, labels or predictions, but not with how the file is laid out."""
+        digest = hashlib.sha256()
+        for array in self.data:
+            for start in range(0, len(array), _HASHED_AT_A_TIME):
+                rows = array[start : start + _HASHED_AT_A_TIME]
+                digest.update(ascii(rows.tolist()).encode() if rows.dtype.kind in "OU" else rows.tobytes())
+        return digest.hexdigest()
+
+
+def read_source(path: Path, options: Options) -> Source:
+    """Audit a saved record, .npz, Parquet or CSV. Whatever is wrong with the file is raised as an `InputError`."""
+    source = _from_record(path, options) if is_record(path) else _from_table(path, options)
+    if options.samples is None:
+        return source
+    contents = _separate_contents(options.samples, options, source.audit.ids)
+    description = f"{source.description}; samples in {options.samples}"
+    return Source(source.audit, description, contents.sample, source.data)
+
+
+def _from_record(path: Path, options: Options) -> Source:
+    if options.logits or options.label or (not options.samples and (options.id or options.text or options.image)):
+        raise InputError(f"{path} is a record, which has no columns to choose. Leave out --logits, --label and --id.")
+    try:
+        record = Record.load(path)
+        result = record.audit(classes=list(options.classes) or None)
+    except (OSError, ValueError) as error:
+        raise InputError(str(error)) from error
+    description = f"a record of {len(record):,} samples in {record.num_classes:,} classes"
+    return Source(result, description, None, [record.ids, record.labels, record.history])
+
+
+def _from_table(path: Path, options: Options) -> Source:
+    landmarks = _keys([options.label]) or set(_LABELS)
+    table = read_table(path, landmarks, landmarks | _content_keys(options))
+    if (label := table.find(_LABELS, options.label)) is None:
+        raise table.error(f"no column is called 'label'. Choose one of {listed(table.columns)} with --label.")
+    labels = Labels.of(table, label)
+    if not labels.keys:
+        raise table.error(f"column {quoted(label)} holds no label. Choose another with --label.")
+    chosen = (None, None, None) if options.samples else (options.id, options.text, options.image)
+    contents = Contents.of(table, *chosen, classes=labels.keys)
+    contents.check_length(len(labels))
+    roles = {"labels": label, **contents.roles}
+    free = [name for name in table.columns if name not in roles.values()]
+    predictions = read_predictions(table, labels, free, options.classes, options.logits)
+    given, classes = labels.matched(predictions.classes)
+    ids = None if contents.id is None else contents.ids
+    values = {"logits" if predictions.logits else "probs": predictions.values}
+    try:
+        result = audit(given, **values, ids=ids, classes=classes)
+    except ValueError as error:
+        raise table.error(_reworded(str(error), table)) from error
+    facts = [
+        f"{len(labels):,} samples in {len(classes):,} classes",
+        f"{'logits' if predictions.logits else 'probabilities'} in {listed(predictions.columns)}",
+        *(f"{role} in {quoted(name)}" for role, name in roles.items()),
+    ]
+    data = [result.ids, given, np.array(classes), predictions.values, *(table[name] for name in contents.shown)]
+    return Source(result, "; ".join(facts), contents.sample if contents.shown else None, data)
+
+
+def _separate_contents(path: Path, options: Options, ids: np.ndarray) -> Contents:
+    table = read_table(path, _content_keys(options), _content_keys(options))
+    contents = Contents.of(table, options.id, options.text, options.image)
+    if not contents.shown:
+        raise table.error(f"it has no 'text' or 'image'. Choose one of {listed(table.columns)} with --text or --image.")
+    contents.check_length(len(np.atleast_1d(table[contents.shown[0]])))
+    if (absent := contents.index.get_indexer(ids) < 0).any():
+        raise table.error(f"no row has the id {quoted(ids[absent.argmax()])}. Give every audited sample a row.")
+    return contents
+
+
+def _content_keys(options: Options) -> set[str]:
+    return {*IDS, *TEXTS, *IMAGES} | _keys([options.id, options.text, options.image])
+
+
+def _keys(names: Iterable[str | None]) -> set[str]:
+    return {key(name) for name in names if name is not None}
+
+
+def _reworded(message: str, table: Table) -> str:
+    """`ri.audit` counts rows from 0, and its remedies are keyword arguments."""
+    message = re.sub(r"\brow (\d+)", lambda match: table.place(int(match[1])), message)
+    return message[0].lower() + message[1:].replace("logits= in place of probs=", "--logits")

@@ -1,0 +1,86 @@
+"""Named columns, whatever file they came from, and the spellings that count as the same."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rational_info.errors import InputError
+
+UNNAMED = "Unnamed: "  # as pandas calls a column with no heading
+_LISTED = 8
+_LONGEST_QUOTED = 60
+
+
+@dataclass(frozen=True)
+class Table:
+    """Arrays by name. One that only unpickling could read is None.
+
+    Attributes:
+        sheet_rows: For a text file, the number that a spreadsheet shows beside each row.
+    """
+
+    path: Path
+    columns: dict[str, np.ndarray | None]
+    sheet_rows: np.ndarray | None = None
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if (column := self.columns[name]) is None:
+            raise self.error(
+                f"array {quoted(name)} holds pickled Python objects, which are unsafe to load. "
+                "Save it as numbers or text, such as with np.asarray(values, dtype=str)."
+            )
+        return column
+
+    def find(self, usual: Iterable[str], chosen: str | None = None, *, taken: Collection[str] = ()) -> str | None:
+        """The column that the user chose, or else the first that has a usual name and is not `taken`."""
+        if chosen in self.columns:
+            return chosen
+        by_key = {key(name): name for name in reversed(self.columns)}
+        if chosen is None:
+            return next((by_key[name] for name in usual if name in by_key and name not in taken), None)
+        if key(chosen) not in by_key:
+            raise self.error(f"no column is called {quoted(chosen)}. Choose from {listed(self.columns)}.")
+        return by_key[key(chosen)]
+
+    def place(self, row: int) -> str:
+        return f"row {row} (counting from 0)" if self.sheet_rows is None else f"row {self.sheet_rows[row]}"
+
+    def error(self, message: str) -> InputError:
+        return InputError(f"{self.path}: {message}")
+
+
+def spelling(value: Any) -> str:
+    """A cell as text, without its padding, and without the ".0" that a column with gaps gives whole numbers."""
+    text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", unicodedata.normalize("NFKC", text).strip())
+
+
+def key(value: Any) -> str:
+    """The same for names that differ only in letter case, or in spaces for underscores."""
+    return spelling(value).lower().replace(" ", "_")
+
+
+def numbers(cells: np.ndarray) -> np.ndarray:
+    """Cells as float32, NaN where one is no number. Decimal commas and percentages are read."""
+    if cells.dtype.kind in "biuf":
+        return cells.astype(np.float32, copy=False)
+    text = pd.Series(cells).astype("string").str.strip().str.replace(",", ".").str.replace("−", "-")
+    values = pd.to_numeric(text.str.rstrip("% "), errors="coerce").to_numpy(float, na_value=np.nan)
+    return np.where(text.str.endswith("%").to_numpy(bool, na_value=False), values / 100, values).astype(np.float32)
+
+
+def quoted(value: Any) -> str:
+    text = str(value)
+    return repr(text if len(text) <= _LONGEST_QUOTED else f"{text[:_LONGEST_QUOTED]}...")
+
+
+def listed(names: Collection[Any]) -> str:
+    more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
+    return ", ".join(map(quoted, islice(names, _LISTED))) + more

@@ -1,0 +1,30 @@
+"""An audit as tables to open in a spreadsheet or to train on."""
+
+import csv
+
+import pandas as pd
+
+from rational_info.detection import Audit
+
+# What a spreadsheet would take for a formula: these first characters, unless the cell is just a number.
+_FORMULA = r"^(?![+-]?[0-9]+(?:\.[0-9]+)?\Z)(?=\s*[=+\-@＝＋－＠]|[\t\r])"  # noqa: RUF001
+
+
+def corrections(audit: Audit) -> pd.DataFrame:
+    """Every sample's `id`, given `label`, `corrected_label`, `advice` and whether it was `reviewed`."""
+    labels = {"label": audit.labels, "corrected_label": audit.corrected_labels()}
+    columns = {name: pd.Series(values).convert_dtypes().where(audit.labelled) for name, values in labels.items()}
+    return pd.DataFrame({"id": audit.ids, **columns, "advice": audit.advice, "reviewed": audit.reviewed})
+
+
+def to_csv(frame: pd.DataFrame) -> bytes:
+    """CSV in which text stays text: quoted, and with an apostrophe before any that looks like a formula."""
+    text = [name for name in frame if not pd.api.types.is_numeric_dtype(frame[name])]
+    safe = frame.assign(**{name: _defused(frame[name]) for name in text})
+    return safe.to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n").encode(errors="replace")
+
+
+def _defused(column: pd.Series) -> pd.Series:
+    codes, distinct = pd.factorize(column)
+    defused = pd.Series(distinct, dtype=object).map(str).astype(object).str.replace(_FORMULA, "'", regex=True)
+    return pd.Series(pd.api.extensions.take(defused.to_numpy(), codes, allow_fill=True), column.index)

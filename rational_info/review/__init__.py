@@ -1,0 +1,1 @@
+"""Answering an audit's questions: the file of answers, the session that asks, and the page that shows it."""

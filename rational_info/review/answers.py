@@ -1,0 +1,153 @@
+"""The file of answers, as docs/review.md defines it: JSON lines that are only ever added to."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from filelock import FileLock, Timeout
+
+from rational_info.detection import Audit
+from rational_info.errors import InputError
+from rational_info.report.cards import class_names
+
+FORMAT, VERSION = "rational-info answers", 1
+ACTIONS = ("keep", "relabel", "wrong", "skip")
+_LONGEST_LINE = 1 << 20
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What was said of the sample `id`, whose label was `given`. `label` is the class that it was relabelled to."""
+
+    action: str
+    id: int | str
+    given: str
+    label: str | None = None
+
+    def __post_init__(self) -> None:
+        well_typed = type(self.id) in (int, str) and isinstance(self.given, str)
+        relabels = isinstance(self.label, str) and self.label != self.given
+        if not (well_typed and self.action in ACTIONS and (relabels if self.action == "relabel" else not self.label)):
+            raise ValueError("not an answer")
+
+
+class AnswerLog:
+    """The answers in `path`, oldest first, checked to be about the data with this fingerprint.
+
+    With `same_ids`, the user vouches that the ids of other data name the same samples.
+    """
+
+    def __init__(self, path: Path, fingerprint: str, same_ids: bool = False) -> None:
+        self.path = path
+        self.answers: dict[int | str, Answer] = {}
+        self._fingerprint = fingerprint
+        self._saved_fingerprint: str | None = None
+        self._size = 0  # of the lines that are whole
+        self._read()
+        if self.answers and self._saved_fingerprint != fingerprint and not same_ids:
+            raise InputError(
+                f"The answers in {path} were given for other data: the samples, their order, labels or predictions "
+                "have changed. If each id still names the same sample, add --same-ids. Otherwise choose another --out."
+            )
+
+    def add(self, answer: Answer) -> None:
+        self._append({name: value for name, value in asdict(answer).items() if value is not None})
+
+    def undo(self, answer: Answer) -> None:
+        self._append({"action": "undo", "id": answer.id})
+
+    def fitting(self, audit: Audit) -> list[Answer]:
+        """The answers whose sample is in the audit with the same label, and whose class still exists."""
+        answers, classes = list(self.answers.values()), {None, *audit.class_names}
+        rows = pd.Index(audit.ids).get_indexer([answer.id for answer in answers])
+        present = np.flatnonzero((rows >= 0) & audit.labelled[rows])
+        labels = zip(present, class_names(audit, audit.labels[rows[present]]), strict=True)
+        return [answers[at] for at, label in labels if answers[at].given == label and answers[at].label in classes]
+
+    def _read(self) -> None:
+        try:
+            with self.path.open("rb") as file:
+                for number, line in enumerate(iter(lambda: file.readline(_LONGEST_LINE), b""), 1):
+                    self._read_line(line, number)
+        except (FileNotFoundError, NotADirectoryError):
+            pass
+        except OSError as error:
+            raise InputError(f"Cannot read {self.path}: {error.strerror}. Choose another --out.") from error
+
+    def _read_line(self, line: bytes, number: int) -> None:
+        try:
+            if line.strip():
+                self._apply(json.loads(line))
+        except InputError:
+            raise
+        except (ValueError, LookupError, TypeError, RecursionError) as error:
+            if line.startswith(b"{") and not line.endswith(b"\n") and len(line) < _LONGEST_LINE:
+                return  # a write that was cut short, and so never acknowledged
+            raise InputError(
+                f"Line {number} of {self.path} is damaged or is not an answer. Mend or delete that line, or choose "
+                "another --out."
+            ) from error
+        self._size += len(line)
+
+    def _apply(self, entry: dict[str, Any]) -> None:
+        if "format" in entry or self._saved_fingerprint is None:
+            if entry["format"] != FORMAT:
+                raise ValueError("not a file of answers")
+            if entry["version"] > VERSION:
+                raise InputError(
+                    f"{self.path} has format version {entry['version']}, newer than the version {VERSION} that this "
+                    "release reads. Upgrade with: pip install --upgrade rational-info"
+                )
+            self._saved_fingerprint = entry["data"]
+        elif entry["action"] == "undo":
+            self.answers.pop(entry["id"], None)
+        else:
+            answer = Answer(entry["action"], entry["id"], entry["given"], entry.get("label"))
+            self.answers.pop(answer.id, None)
+            self.answers[answer.id] = answer
+
+    def _append(self, entry: dict[str, Any]) -> None:
+        """Memory follows only once the disk has the entry."""
+        header = {"format": FORMAT, "version": VERSION, "data": self._fingerprint}
+        entries = [entry] if self._saved_fingerprint == self._fingerprint else [header, entry]
+        content = "".join(f"{json.dumps(entry)}\n" for entry in entries).encode()
+        with self.path.open("a+b", buffering=0) as file:
+            file.truncate(self._size)
+            file.seek(max(self._size - 1, 0))
+            if file.read(1) not in (b"", b"\n"):  # an editor dropped the last line end
+                content = b"\n" + content
+            if file.write(content) != len(content):
+                raise OSError("the disk is full")
+            os.fsync(file.fileno())
+        self._size += len(content)
+        for entry in entries:
+            self._apply(entry)
+
+
+@contextmanager
+def sole_writer(path: Path) -> Iterator[None]:
+    """Keep a second review away from these answers. The lock ends with the process, however that ends."""
+    try:
+        with FileLock(path.with_name(f".{path.name}.lock"), timeout=0):
+            yield
+    except Timeout as error:
+        raise InputError(f"Another review is writing {path}. Stop it, or choose another --out.") from error
+
+
+def with_answers(audit: Audit, answers: list[Answer]) -> Audit:
+    """The audit after these answers, of which skips say nothing."""
+    answers = [answer for answer in answers if answer.action != "skip"]
+    if not answers:
+        return audit
+    values = dict(zip(audit.class_names, audit.classes.tolist(), strict=True))
+    return audit.review(
+        [answer.id for answer in answers],
+        wrong=[answer.action != "keep" for answer in answers],
+        labels=[None if answer.label is None else values[answer.label] for answer in answers],
+    )

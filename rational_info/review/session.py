@@ -1,0 +1,62 @@
+"""One sample at a time: what to ask next, and what the answers have done to the estimate."""
+
+from dataclasses import asdict
+from typing import Any
+
+from rational_info.detection import Audit
+from rational_info.report.cards import Card, cards
+from rational_info.report.samples import Previews
+from rational_info.review.answers import Answer, AnswerLog, with_answers
+
+
+class Session:
+    """A review in progress. `step` counts its changes, so that a page can say which question it is answering."""
+
+    def __init__(self, audit: Audit, log: AnswerLog, samples: Any = None) -> None:
+        self._unreviewed, self._log = audit, log
+        self._previews = Previews(samples, audit.ids, pixels=768, characters=20_000)
+        self._estimates = [_estimate(audit)]
+        self.step = 0
+        self._advance()
+
+    def answer(self, action: str, label: str | None = None) -> None:
+        if self._card is None or label not in (None, *self.audit.class_names):
+            raise ValueError("There is no sample to answer for, or no such class.")
+        if action == "relabel" and label == self._card.label:
+            action, label = "keep", None
+        self._log.add(Answer(action, self._asking, self._card.label, label))
+        self._advance()
+
+    def undo(self) -> None:
+        """Take the latest answer back, and ask about its sample again."""
+        if self.answers:
+            latest = self.answers[-1]
+            self._log.undo(latest)
+            self._advance(latest.id)
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "step": self.step,
+            "sample": self._card and asdict(self._card),
+            "latest": asdict(self.answers[-1]) | {"id": str(self.answers[-1].id)} if self.answers else None,
+            "estimates": self._estimates,
+            "flagged": int(self.audit.flagged.sum()),
+            "found": int((self.audit.flagged & self.audit.reviewed).sum()),
+            "skipped": len(self._skipped),
+        }
+
+    def _advance(self, asking: Any = None) -> None:
+        self.step += 1
+        self.answers = self._log.fitting(self._unreviewed)
+        self.audit = with_answers(self._unreviewed, self.answers)
+        self._skipped = [answer.id for answer in self.answers if answer.action == "skip"]
+        ids = self.audit.next_to_review(1, skip=self._skipped).tolist() if asking is None else [asking]
+        self._asking: Any = ids[0] if ids else None
+        self._card: Card | None = cards(self.audit, ids, self._previews)[0] if ids else None
+        now = _estimate(self.audit)
+        self._estimates = [*(earlier for earlier in self._estimates if earlier["answers"] < now["answers"]), now]
+
+
+def _estimate(audit: Audit) -> dict[str, float]:
+    low, high = audit.wrong_interval
+    return {"answers": int(audit.reviewed.sum()), "expected": audit.expected_wrong, "low": low, "high": high}
