@@ -8,11 +8,13 @@ from typing import Any
 
 import pandas as pd
 
+from rational_info.detection import audit
 from rational_info.experiments import ExperimentError, mnist_figures
 from rational_info.experiments.classifier import Epoch, Training, train_and_test
 from rational_info.experiments.digits import Splits, relabel
 from rational_info.experiments.output import write_files
 from rational_info.experiments.settings import MnistSettings
+from rational_info.report.document import render_report
 
 # As published, for comparison.
 PAPER = {
@@ -55,14 +57,23 @@ class Result:
             "validation": [asdict(epoch) for epoch in self.training.epochs],
         }
 
+    def report(self) -> bytes:
+        """The audit of the test labels, which is not told which of them were changed."""
+        mismatched = len(self.groups()["mismatched"])
+        title = f"{self.splits.name}: audit of the test labels, {mismatched:,} of which were made wrong on purpose"
+        dark_on_light = 255 - self.splits.test.images
+        record = self.training.test
+        return render_report(audit(record.labels, record.probabilities, ids=record.ids), dark_on_light, title=title)
+
     def save(self, out: Path) -> list[str]:
-        """Write the figures, the samples and the summary into ``out``, and return the files' names."""
+        """Write the report, the figures, the samples and the summary into ``out``, and return the files' names."""
         dataset, groups = self.splits.name, self.groups()
         figures = {"histogram.png": mnist_figures.histogram(groups, dataset)}
         for name, samples in groups.items():
             figures[f"gallery-{name}.png"] = mnist_figures.gallery(name, samples, self.splits.test.images, dataset)
         figures["partition.png"] = mnist_figures.partition(self.training, dataset)
         contents = {name: mnist_figures.to_png(figure) for name, figure in figures.items()}
+        contents["report.html"] = self.report()
         contents["samples.csv"] = self.samples().to_csv(index=False).encode()
         contents["summary.json"] = f"{json.dumps(self.summary(), indent=2)}\n".encode()
         write_files(out, contents)
@@ -88,6 +99,6 @@ def _statistics(bits: pd.Series) -> dict[str, float]:
 if __name__ == "__main__":
     import typer
 
-    from rational_info.cli import mnist
+    from rational_info.cli.mnist import mnist
 
     typer.run(mnist)

@@ -45,7 +45,8 @@ def test_a_run_writes_and_prints_figures_that_agree(out):
     run = mnist(QUICK)
     assert run.exit_code == 0
     pictures = {"histogram.png", "gallery-original.png", "gallery-mismatched.png", "partition.png"}
-    assert {path.name for path in out.iterdir()} == {*pictures, "samples.csv", *EARLIER}
+    assert {path.name for path in out.iterdir()} == {*pictures, "report.html", "samples.csv", *EARLIER}
+    assert b'<img src="data:image/png' in (out / "report.html").read_bytes()
     assert all((out / name).read_bytes().startswith(b"\x89PNG") for name in pictures)
     assert {path.name for path in Path().iterdir()} == {"data", "results", "quick.yaml", "misspelt.yaml"}
 
@@ -83,7 +84,7 @@ def test_a_mistake_gets_one_line_before_any_training(out, arguments, message):
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_stopping_in_mid_training_fails_and_keeps_earlier_results(out, monkeypatch, stop):
-    monkeypatch.setattr(cli, "_print_epoch", lambda epoch: epoch.number == 1 and signal.raise_signal(stop))
+    monkeypatch.setattr(cli.mnist, "_print_epoch", lambda epoch: epoch.number == 1 and signal.raise_signal(stop))
     inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores Ctrl-C
     try:
         run = mnist(QUICK)

@@ -79,6 +79,16 @@ class Contents:
     def index(self) -> pd.Index:
         return pd.Index(self.ids)
 
+    def cells(self, ids: Any) -> dict[str, np.ndarray]:
+        """These samples' `text` and the paths of their `image`, where the table has them."""
+        rows, names = self.index.get_indexer(ids), {"text": self.text, "image": self.image}
+        columns = {role: self.table[name][rows] for role, name in names.items() if name is not None}
+        return {
+            role: np.where(pd.isna(cells), "", cells.astype(object))
+            for role, cells in columns.items()
+            if pd.api.types.infer_dtype(cells) in ("string", "empty")
+        }
+
     def sample(self, id: Any) -> dict[str, Any]:
         """The text and image of one sample. An image's path starts from the table's folder."""
         row = self.index.get_loc(id)

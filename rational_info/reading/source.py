@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from rational_info.detection import Audit, audit
 from rational_info.errors import InputError
@@ -42,14 +43,23 @@ class Source:
 
     Attributes:
         description: How the file was understood, in a line.
-        samples: Gives the text and image for an id, if the file has either.
+        contents: The samples' text and images, if there are any.
         data: The arrays that tell this file's samples from any others.
     """
 
     audit: Audit
     description: str
-    samples: Callable[[Any], dict[str, Any]] | None
+    contents: Contents | None
     data: list[np.ndarray]
+
+    @property
+    def samples(self) -> Callable[[Any], dict[str, Any]] | None:
+        """What `Audit.report` takes as `samples`."""
+        return None if self.contents is None else self.contents.sample
+
+    def with_contents(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """A table of samples by `id`, with their text and image paths added."""
+        return frame if self.contents is None else frame.assign(**self.contents.cells(frame["id"]))
 
     @cached_property
     def fingerprint(self) -> str:
@@ -69,7 +79,7 @@ def read_source(path: Path, options: Options) -> Source:
         return source
     contents = _separate_contents(options.samples, options, source.audit.ids)
     description = f"{source.description}; samples in {options.samples}"
-    return Source(source.audit, description, contents.sample, source.data)
+    return Source(source.audit, description, contents, source.data)
 
 
 def _from_record(path: Path, options: Options) -> Source:
@@ -111,7 +121,7 @@ def _from_table(path: Path, options: Options) -> Source:
         *(f"{role} in {quoted(name)}" for role, name in roles.items()),
     ]
     data = [result.ids, given, np.array(classes), predictions.values, *(table[name] for name in contents.shown)]
-    return Source(result, "; ".join(facts), contents.sample if contents.shown else None, data)
+    return Source(result, "; ".join(facts), contents if contents.shown else None, data)
 
 
 def _separate_contents(path: Path, options: Options, ids: np.ndarray) -> Contents:

@@ -1,10 +1,13 @@
 """An audit as tables to open in a spreadsheet or to train on."""
 
 import csv
+from pathlib import Path
 
 import pandas as pd
 
 from rational_info.detection import Audit
+from rational_info.errors import InputError
+from rational_info.recording.storage import replacing
 
 # What a spreadsheet would take for a formula: these first characters, unless the cell is just a number.
 _FORMULA = r"^(?![+-]?[0-9]+(?:\.[0-9]+)?\Z)(?=\s*[=+\-@＝＋－＠]|[\t\r])"  # noqa: RUF001
@@ -15,6 +18,16 @@ def corrections(audit: Audit) -> pd.DataFrame:
     labels = {"label": audit.labels, "corrected_label": audit.corrected_labels()}
     columns = {name: pd.Series(values).convert_dtypes().where(audit.labelled) for name, values in labels.items()}
     return pd.DataFrame({"id": audit.ids, **columns, "advice": audit.advice, "reviewed": audit.reviewed})
+
+
+def write_corrections(audit: Audit, path: Path) -> None:
+    """As Parquet if the name says so, and else as CSV."""
+    frame = corrections(audit)
+    try:
+        with replacing(path) as file:
+            file.write(frame.to_parquet(index=False) if path.suffix.lower() == ".parquet" else to_csv(frame))
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror or 'it is a folder'}. Name another file.") from error
 
 
 def to_csv(frame: pd.DataFrame) -> bytes:

@@ -87,7 +87,7 @@ class AnswerLog:
         except InputError:
             raise
         except (ValueError, LookupError, TypeError, RecursionError) as error:
-            if line.startswith(b"{") and not line.endswith(b"\n") and len(line) < _LONGEST_LINE:
+            if isinstance(error, json.JSONDecodeError) and not line.endswith(b"\n") and len(line) < _LONGEST_LINE:
                 return  # a write that was cut short, and so never acknowledged
             raise InputError(
                 f"Line {number} of {self.path} is damaged or is not an answer. Mend or delete that line, or choose "

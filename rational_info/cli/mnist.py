@@ -1,4 +1,4 @@
-"""The ``rational-info`` command: parsing and printing. A command imports its work when it runs, to keep help quick."""
+"""``rational-info mnist``."""
 
 import logging
 import warnings
@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich import box
-from rich.console import Console
 from rich.table import Table
-from rich.text import Text
 
+from rational_info.cli.console import short_errors, stdout
 from rational_info.experiments import ExperimentError
 from rational_info.experiments.output import check_writable
 from rational_info.experiments.settings import MnistSettings
@@ -22,22 +21,7 @@ if TYPE_CHECKING:
 
 _MNIST_OUT = Path("results/mnist")
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-# Paths are printed as they are: not read as markup, and not broken across lines.
-_stdout = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
-_stderr = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
 
-
-def main() -> None:
-    app()
-
-
-@app.callback()
-def _overview() -> None:
-    """What a model has learned from each label, in bits."""
-
-
-@app.command()
 def mnist(
     data: Annotated[
         Path | None,
@@ -47,39 +31,29 @@ def mnist(
     config: Annotated[
         Path | None, typer.Option(metavar="FILE", help="YAML that overrides the settings it names, such as 'seed: 1'.")
     ] = None,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the figures and summary.json go.")] = _MNIST_OUT,
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="Where the report, figures and summary.json go.")
+    ] = _MNIST_OUT,
 ) -> None:
     """Train on handwritten digits, relabel half the test set at random, and see wrong labels turn negative."""
-    with _short_errors():
+    with short_errors():
         if download and data is None:
             raise ExperimentError("--download needs a folder to fetch into. Add --data DIR.")
         settings = MnistSettings.load(config)
-        with _stdout.status("Starting"):
+        with stdout.status("Starting"):
             from rational_info.experiments import mnist as experiment
             from rational_info.experiments.digits import load_digits
         splits = load_digits(data, download=download, seed=settings.seed)
         check_writable(out)
         train, validation, test = (len(part.labels) for part in (splits.train, splits.validation, splits.test))
-        _stdout.print(f"{splits.name}: {train:,} to train on, {validation:,} to stop early, {test:,} to test")
-        with _stdout.status("Training"), _quiet_lightning():
+        stdout.print(f"{splits.name}: {train:,} to train on, {validation:,} to stop early, {test:,} to test")
+        with stdout.status("Training"), _quiet_lightning():
             result = experiment.run(splits, settings, _print_epoch)
-        _stdout.print(f"Trained on {result.training.device}; kept the weights of epoch {result.training.best_epoch}")
-        with _stdout.status("Drawing"):
+        stdout.print(f"Trained on {result.training.device}; kept the weights of epoch {result.training.best_epoch}")
+        with stdout.status("Drawing"):
             names = result.save(out)
-    _stdout.print(_comparison(result.summary(), experiment.PAPER))
-    _stdout.print(f"Wrote into {out}: {', '.join(names)}")
-
-
-@contextmanager
-def _short_errors() -> Iterator[None]:
-    try:
-        yield
-    except ExperimentError as error:
-        _stderr.print(Text.assemble(("Error: ", "bold red"), str(error)))
-        raise typer.Exit(1) from error
-    except KeyboardInterrupt as interrupt:
-        _stderr.print("Interrupted before any results were written.")
-        raise typer.Exit(130) from interrupt
+    stdout.print(_comparison(result.summary(), experiment.PAPER))
+    stdout.print(f"Wrote into {out}: {', '.join(names)}")
 
 
 @contextmanager
@@ -96,7 +70,7 @@ def _quiet_lightning() -> Iterator[None]:
 
 
 def _print_epoch(epoch: "Epoch") -> None:
-    _stdout.print(
+    stdout.print(
         f"Epoch {epoch.number:2}  validation: {epoch.predictive_bits:6.3f} predictive + "
         f"{epoch.residual_bits:.3f} residual bits, {epoch.negative_fraction:6.2%} negative"
     )

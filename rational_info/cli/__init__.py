@@ -1,0 +1,20 @@
+"""The ``rational-info`` command: parsing and printing. A command imports its work when it runs, to keep help quick."""
+
+import io
+import sys
+
+import typer
+
+from rational_info.cli import audit, mnist, review
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app.callback(help="What a model has learned from each label, in bits.")(lambda: None)
+app.command()(audit.audit)
+app.command()(review.review)
+app.command()(mnist.mnist)
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # users' text may not fit the terminal's encoding
+    app()

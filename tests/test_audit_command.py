@@ -1,0 +1,129 @@
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+from prediction_files import CLASSES, WRONG, command, numbered, predictions
+from werkzeug.serving import BaseWSGIServer
+
+import rational_info as ri
+
+FRAME = predictions()
+OUT = Path("results/audit-data")
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder_with_data(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    FRAME.to_csv("data.csv", index=False)
+
+
+@pytest.fixture
+def review(monkeypatch):
+    """Runs the review command, which is given these actions and then Ctrl-C."""
+
+    def run(actions, options=""):
+        def serve(server):
+            page = next(rule.rule for rule in server.app.url_map.iter_rules() if rule.endpoint == "review.page")
+            client = server.app.test_client()
+            for action in actions:
+                state = client.get(f"{page}state").json
+                label = state["sample"]["alternative"] if action == "relabel" else None
+                client.post(f"{page}answer", json={"step": state["step"], "action": action, "label": label})
+            raise KeyboardInterrupt
+
+        monkeypatch.setattr(BaseWSGIServer, "serve_forever", serve)
+        return command(f"review data.csv {options}")
+
+    return run
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_what_is_printed_and_written_is_the_audit_of_the_file():
+    expected = ri.audit(FRAME["label"], FRAME[CLASSES], ids=FRAME["id"])
+    run, suspects = command("audit data.csv"), pd.read_csv(OUT / "suspects.csv")
+    assert run.exit_code == 0
+    assert suspects["id"].tolist() == expected.flagged_ids.tolist()
+    assert suspects["text"].tolist() == FRAME.set_index("id")["text"][suspects["id"]].tolist()
+    assert expected.verdict() in run.stdout
+    assert f" {suspects['id'][0]} " in run.stdout
+    assert f"Note {WRONG[0]}," in (OUT / "report.html").read_text(encoding="utf-8")
+
+
+def test_a_saved_record_is_audited_with_names_and_samples():
+    recorder = ri.Recorder()
+    recorder.update(torch.arange(200), torch.tensor(FRAME[CLASSES].values).log(), torch.tensor(numbered(FRAME).label))
+    recorder.end_epoch()
+    recorder.record().save("run.parquet")
+    FRAME[["text"]].to_csv("texts.csv", index=False)
+    assert command("audit run.parquet --classes cat,dog,owl --samples texts.csv --out out").exit_code == 0
+    assert pd.read_csv("out/suspects.csv")["id"].tolist() == recorder.record().audit().flagged_ids.tolist()
+    assert f"Note {WRONG[0]}," in Path("out/report.html").read_text(encoding="utf-8")
+    assert "2 names for 3" in command("audit run.parquet --classes cat,dog").stderr
+
+
+def test_the_terminal_shows_text_as_text():
+    ids = [f"[/b]:owl:\x1b[2J{row}" for row in range(200)]
+    FRAME.assign(id=ids, text="=1+1").rename(columns={"label": "[red]\x1b"}).to_csv("data.csv", index=False)
+    run = command(["audit", "data.csv", "--label", "[red]\x1b"])
+    assert "[/b]:owl:" in run.stdout
+    assert "[red]" in run.stdout
+    assert "\x1b" not in run.stdout
+    assert set(pd.read_csv(OUT / "suspects.csv")["text"]) == {"'=1+1"}
+
+
+def test_answers_reach_the_audit_and_the_export(review):
+    before = Path("data.csv").read_bytes()
+    assert "http://127.0.0.1:" in review(["relabel"]).stdout
+    assert review(["keep", "skip"]).exit_code == 0
+    _, relabelled, kept, _ = map(json.loads, (OUT / "answers.jsonl").read_text().splitlines())
+    for name, read in ("fixed.csv", pd.read_csv), ("fixed.parquet", pd.read_parquet):
+        assert "2 answers" in command(f"audit data.csv --export {name}").stdout
+        fixed = read(name).set_index("id")
+        assert fixed.index.tolist() == FRAME["id"].tolist()
+        reviewed = fixed.query("reviewed")["corrected_label"].to_dict()
+        assert reviewed == {relabelled["id"]: relabelled["label"], kept["id"]: kept["given"]}
+    assert Path("data.csv").read_bytes() == before
+
+
+def test_answers_do_not_follow_a_changed_file_unless_vouched_for(review):
+    review(["wrong"])
+    FRAME[::-1].to_csv("data.csv", index=False)
+    earlier = contents(OUT)
+    for run in command("audit data.csv"), review(["keep"]):
+        assert run.exit_code == 1
+        assert "--same-ids" in run.stderr
+    assert contents(OUT) == earlier
+    command("audit data.csv --same-ids")
+    answered = json.loads(earlier[OUT / "answers.jsonl"].splitlines()[1])["id"]
+    assert pd.read_csv(OUT / "suspects.csv").query("reviewed")["id"].tolist() == [answered]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("audit [red]absent.csv", "Cannot read [red]absent.csv"),
+        ("review absent.parquet", "no such file"),
+        ("audit out", "holds no part of a record"),
+        ("audit data.csv --label kind", "no column is called 'kind'"),
+        ("audit data.csv --export data.csv", "would replace data.csv"),
+        ("audit data.csv --export out/../data.csv", "would replace data.csv"),
+        ("audit data.csv --export out/suspects.csv", "would replace"),
+        ("audit data.csv --export fixed.xlsx", ".csv or .parquet"),
+        ("audit data.csv --export data.csv/fixed.csv", "Cannot write"),
+        ("audit out/suspects.csv", "would replace out/suspects.csv"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_changes_nothing(arguments, message):
+    Path("out").mkdir()
+    FRAME.to_csv("out/suspects.csv", index=False)
+    earlier = contents(Path())
+    run = command(f"{arguments} --out out")
+    assert run.exit_code == 1
+    assert message in run.stderr
+    assert run.stderr.count("\n") == 1
+    assert contents(Path()) == earlier
