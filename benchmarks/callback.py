@@ -116,16 +116,20 @@ def compare_times(device, rounds, only, folder):
         if only not in name:
             continue
         fit(new_model(), loader, [LabelInformationCallback()], device, 1, folder, limit_train_batches=20)  # warms up
-        times = np.zeros((rounds, 2))
-        for number in range(rounds):
-            for recording in (0, 1) if number % 2 else (1, 0):
-                torch.manual_seed(0)
-                stopwatch = Stopwatch()
-                fit(new_model(), loader, [stopwatch, LabelInformationCallback()][: 1 + recording], device, 1, folder)
-                times[number, recording] = 1e6 * stopwatch.step_time
-        without, with_it = times.T
+        pairs = [time_a_pair(new_model, loader, device, folder, first=number % 2) for number in range(rounds)]
+        without, with_it = 1e6 * np.transpose(pairs)
         added = spread(100 * (with_it / without - 1), "+.1f", "%")
         print(f"| {name} | {spread(without, ',.0f')} | {spread(with_it, ',.0f')} | {added} | {target}% |", flush=True)
+
+
+def time_a_pair(new_model, loader, device, folder, first):
+    """The seconds per step of an epoch without the callback and of one with it."""
+    stopwatches = Stopwatch(), Stopwatch()
+    for side in first, 1 - first:
+        torch.manual_seed(0)
+        callbacks = [stopwatches[side], LabelInformationCallback()] if side else [stopwatches[side]]
+        fit(new_model(), loader, callbacks, device, 1, folder)
+    return [stopwatch.step_time for stopwatch in stopwatches]
 
 
 def spread(values, style, unit=""):

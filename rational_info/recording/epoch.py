@@ -7,7 +7,7 @@ import numpy as np
 from rational_info.recording.alignment import Alignment, comparable
 from rational_info.recording.batch import IGNORED, Batch
 from rational_info.recording.fields import Fields
-from rational_info.recording.ids import HeldIds, join_ids
+from rational_info.recording.ids import Indices, join_ids
 from rational_info.recording.loaders import Draw
 from rational_info.recording.pipeline import Arrival
 from rational_info.recording.visits import Visits
@@ -18,7 +18,7 @@ _COMPACT_FROM = 1 << 20
 class Samples(NamedTuple):
     """Who is in a batch."""
 
-    ids: HeldIds
+    ids: Indices
     fields: Fields | None = None  # for ids from a sampler, what the labels must agree with
     base_indices: np.ndarray | None = None  # for those into a `Subset`, the whole subset's
 

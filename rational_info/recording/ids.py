@@ -11,11 +11,13 @@ from rational_info.recording.pipeline import to_host
 
 #: Ids that the caller can no longer change. A tensor's values may still be on their way from a GPU.
 HeldIds = np.ndarray | Tensor
+#: A sampler's list of integers stays one until many are joined, which takes far less of each step.
+Indices = HeldIds | list[int]
 
 
 def hold_ids(ids: Any) -> HeldIds:
     """A copy of integers or strings. A copy of that copy could be made before its values have arrived."""
-    if type(ids) is list and ids and type(ids[0]) is int:
+    if _are_integers(ids):
         try:
             return np.frombuffer(struct.pack(f"{len(ids)}q", *ids), np.int64)  # thrice as quick as np.array
         except struct.error:
@@ -36,10 +38,19 @@ def hold_ids(ids: Any) -> HeldIds:
     raise TypeError(f"ids must be all integers or all strings, not {found}.")
 
 
-def join_ids(pieces: Sequence[HeldIds]) -> np.ndarray:
-    arrays = [piece.long().numpy() if isinstance(piece, Tensor) else piece for piece in pieces]
+def hold_indices(indices: Any) -> Indices:
+    return indices.copy() if _are_integers(indices) else hold_ids(indices)
+
+
+def join_ids(pieces: Sequence[Indices]) -> np.ndarray:
+    held = [hold_ids(piece) if isinstance(piece, list) else piece for piece in pieces]
+    arrays = [piece.long().numpy() if isinstance(piece, Tensor) else piece for piece in held]
     check_same_kind(arrays)
     return np.concatenate(arrays)
+
+
+def _are_integers(ids: Any) -> bool:
+    return type(ids) is list and bool(ids) and type(ids[0]) is int
 
 
 def check_same_kind(arrays: Sequence[np.ndarray]) -> None:

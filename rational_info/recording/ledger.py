@@ -47,7 +47,7 @@ class Ledger:
             self._average(rows[chunk], {name: column[chunk] for name, column in visits.columns.items()}, weight)
 
         # Unlike the allocator's, this memory returns to the system as `record` moves each epoch into one array.
-        column = np.frombuffer(mmap.mmap(-1, 4 * len(samples["ids"])), np.float32)
+        column = np.frombuffer(mmap.mmap(-1, 4 * len(samples["ids"]), access=mmap.ACCESS_COPY), np.float32)
         column[:] = np.nan
         column[samples["slot"][rows]] = visits["predictive"]
         self._history.append(column)

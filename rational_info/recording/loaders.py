@@ -18,13 +18,13 @@ from torch.utils.data import (
 )
 
 from rational_info.recording.fields import Fields, fields_before_collation, fields_of_batch, received
-from rational_info.recording.ids import HeldIds, hold_ids, join_ids
+from rational_info.recording.ids import Indices, hold_ids, hold_indices, join_ids
 
 
 class Draw(NamedTuple):
     """What the sampler and the dataset gave for one batch."""
 
-    indices: HeldIds
+    indices: Indices
     fields: Fields
     padded: bool  # whether the last sample is only there to even out the ranks
     collated_in_order: bool
@@ -113,7 +113,7 @@ class _Following:
 class _NotingSampler:
     def __init__(self, sampler: Any) -> None:
         self._sampler = sampler
-        self.drawn: deque[HeldIds | None] = deque()  # those of the latest iterator
+        self.drawn: deque[Indices | None] = deque()  # those of the latest iterator
 
     def __len__(self) -> int:
         return len(self._sampler)
@@ -123,7 +123,7 @@ class _NotingSampler:
 
         def note(indices: Any) -> Any:
             try:
-                drawn.append(hold_ids(indices))
+                drawn.append(hold_indices(indices))
             except Exception:
                 drawn.append(None)
             return indices

@@ -21,6 +21,15 @@ def to_host(tensor: Tensor) -> Tensor:
     return tensor.clone() if tensor.is_cpu else tensor.to("cpu", non_blocking=tensor.is_cuda)
 
 
+def _steady_the_heap() -> None:
+    """Free one large block, never touched, after which glibc keeps twice as much free memory before it trims.
+
+    The copies held here split the gaps that a step's activations reuse. Those then go to the top of the heap, which
+    would be trimmed and faulted in again at every step: a third of a small network's time on a CPU.
+    """
+    np.empty(30 << 20, np.uint8)
+
+
 class Arrival(NamedTuple, Generic[Note]):
     """The columns of some consecutive batches, and the note that came with each."""
 
@@ -33,6 +42,7 @@ class Pipeline(Generic[Note]):
     """Measures batches several at a time, and hands over their columns once these have reached the CPU."""
 
     def __init__(self, prior: Prior | None, on_measured: Callable[[Batch, list[Note]], None] | None = None) -> None:
+        _steady_the_heap()
         self._prior, self._on_measured = prior, on_measured
         self._batches: list[Batch] = []
         self._notes: list[Note] = []

@@ -63,7 +63,7 @@ class Recorder:
 
     def update_drawn(self, draw: Draw, logits: Tensor, target: Tensor, is_the_batchs_own: bool) -> None:
         """For adapters that follow a loader: `update` with the sampler's indices, checked against the labels."""
-        _, batch = self._hold(draw.indices, logits, target)
+        _, batch = self._hold(np.arange(len(draw.indices)), logits, target)
         self._alignment.order_shown |= is_the_batchs_own and draw.collated_in_order
         self._add(batch, Samples.drawn(draw, batch))
 
