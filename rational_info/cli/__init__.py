@@ -5,13 +5,14 @@ import sys
 
 import typer
 
-from rational_info.cli import audit, mnist, review
+from rational_info.cli import audit, gaussian, mnist, review
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.callback(help="What a model has learned from each label, in bits.")(lambda: None)
 app.command()(audit.audit)
 app.command()(review.review)
 app.command()(mnist.mnist)
+app.command()(gaussian.gaussian)
 
 
 def main() -> None:
