@@ -50,7 +50,8 @@ def sequence(model: Model, run: Run, title: str) -> Figure:
     """Figures 5, 7, 8 and 9."""
     figure = _titled(title, "Information from the prior to the first inference, in each view", height=3.5)
     means, stddevs, truth = run.means.numpy(), model.stddevs.tolist(), run.truth.numpy()
-    points = np.vstack([means, truth])
+    inside_prior = truth * min(1, _DECILES[-3] / math.hypot(*truth))  # keeps some of its rings in sight
+    points = np.vstack([means, truth, inside_prior])
     centre, reach = (points.min(0) + points.max(0)) / 2, np.ptp(points, axis=0).max() / 2 + 3.5 * stddevs[0]
     axes = figure.subplots(1, len(means), sharey=True)
     for view, ax in enumerate(axes):
@@ -81,7 +82,7 @@ def histograms(result: Result) -> Figure:
     for ax, values, title in zip(axes, bits.T, titles, strict=True):
         density, edges = np.histogram(values, bins=90, range=span, density=True)
         ax.stairs(density, edges, fill=True, color=BLUE, alpha=0.75)
-        ax.axvspan(min(span[0], 0), 0, color=VERMILION, alpha=0.1, linewidth=0)
+        ax.axvspan(min(span[0], 0), 0, color=VERMILION, alpha=0.1, linewidth=0, zorder=0)
         mean = ax.axvline(expected, color=GREY, linewidth=0.9, linestyle="--")
         ax.set_title(f"{title}\n{(values < 0).mean():.3%} negative", fontsize=9)
         ax.tick_params(labelsize=8)
@@ -89,6 +90,7 @@ def histograms(result: Result) -> Figure:
     x = np.array([span[0], expected, span[1]])
     (laplace,) = axes[-1].plot(x, np.exp(-abs(x - expected) / scale) / (2 * scale), color=ORANGE, linewidth=1.2)
     axes[0].set(yscale="log", xlim=span, ylim=(0.5 / len(bits) / (edges[1] - edges[0]), None), ylabel="Density per bit")
+    axes[0].xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     axes[len(axes) // 2].set_xlabel("Information in the first inference (bits)")
     names = [f"Mutual information, {expected:.2f} bits", f"Laplace distribution, scale {scale:.3f} bits"]
     figure.legend([mean, laplace], names, loc="outside lower center", ncols=2, frameon=False, fontsize=9)

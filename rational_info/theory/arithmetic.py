@@ -29,6 +29,14 @@ def log(values: Tensor) -> Tensor:
     return values.where(positive, 1).log().where(positive, -math.inf)
 
 
+def log_complement(values: Tensor) -> Tensor:
+    """log(1 − values), with the same care at 1."""
+    if not values.requires_grad:
+        return (-values).log1p()
+    below = values < 1
+    return (-values.where(below, 0)).log1p().where(below, -math.inf)
+
+
 def logsumexp(values: Tensor, dim: int = -1) -> Tensor:
     """As torch's, whose gradient is NaN where every term is −inf."""
     empty = values.isneginf().all(dim, keepdim=True)

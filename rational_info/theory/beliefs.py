@@ -12,7 +12,7 @@ from torch.distributions import Bernoulli, Categorical, Distribution, OneHotCate
 from torch.distributions.utils import probs_to_logits
 from torch.nn.functional import logsigmoid
 
-from rational_info.theory.arithmetic import everywhere, log, weighted
+from rational_info.theory.arithmetic import everywhere, log, log_complement, weighted
 
 Array = Tensor | np.ndarray | Sequence[Any] | float
 
@@ -128,8 +128,7 @@ def log_chances(trial: Any) -> tuple[Tensor, Tensor]:
     """log(1 − p) and log p, for the distributions that are made from the probability or logit of a success."""
     if _has_own_logits(trial):
         return logsigmoid(-trial.logits), logsigmoid(trial.logits)
-    certain = trial.probs == 1
-    return (-trial.probs.masked_fill(certain, 0)).log1p().masked_fill(certain, -math.inf), log(trial.probs)
+    return log_complement(trial.probs), log(trial.probs)
 
 
 def _has_own_logits(distribution: Any) -> bool:

@@ -214,10 +214,16 @@ def _entropy(view: td.Distribution, belief: td.Distribution) -> Any:
         return NotImplemented
 
 
+def _normal_kl(view: td.Normal, initial: Any) -> Tensor:
+    """In fewer passes than torch's, which pays for the checks and the change of unit."""
+    ratio, shift = view.scale / initial.scale, (view.loc - initial.loc) / initial.scale
+    return (-0.5 - ratio.log()).addcmul(ratio, ratio, value=0.5).addcmul(shift, shift, value=0.5)
+
+
 def _kl_divergence(view: td.Distribution, updated: td.Distribution, initial: td.Distribution) -> Any:
     if view is not updated:
         return NotImplemented
-    nats = td.kl_divergence(view, initial)
+    nats = _normal_kl(view, initial) if isinstance(view, td.Normal) else td.kl_divergence(view, initial)
     return nats if is_finite(nats) else NotImplemented  # its NaN and inf may be artefacts of zeros or overflow
 
 
