@@ -99,7 +99,7 @@ LAID_OUT = {
         {"logits": True, "classes": ("a_*",), "label": "kind", "id": "key"},
     ),
     "lists as text": (VECTORS, {}),
-    "Parquet": (FRAME.astype({"label": "category"}), {"name": "data.parquet"}),
+    "Parquet": (FRAME.astype({"label": "category"}).assign(raw=b"\xff", day=pd.Timestamp(0)), {"name": "data.parquet"}),
     "Parquet lists": (VECTORS, {"name": "data.parquet"}),
     "npz": ({"labels": NUMBERS, "probs": PROBS, "notes": np.array([{}])}, {}),
     "npz logits": ({"y": NUMBERS[:, None], "logits": np.log(PROBS)}, {}),
@@ -125,6 +125,7 @@ def test_a_sample_may_have_no_label(frame, blank):
 def test_ids_keep_their_spelling():
     assert read(FRAME.assign(id=[f"{row:03}" for row in range(200)])).audit.ids[7] == "007"
     assert read(FRAME.assign(id=np.arange(200) + 2**53)).audit.ids[7] == 2**53 + 7
+    assert read(FRAME.assign(id=np.arange(200.0))).audit.ids[7] == 7
     assert read(FRAME.drop(columns="id").iloc[::-1].to_csv()).audit.ids[0] == 199
 
 
@@ -137,6 +138,7 @@ MISTAKES = {
     "repeated column": (CSV.replace("dog,owl", "dog,dog", 1), {}, "more than one column is called 'dog'"),
     "unknown label": (with_cell("label", "cow"), {}, "'cow' in row 9 is none of the classes"),
     "counting from 1": (FRAME.assign(label=NUMBERS + 1), {}, "label '3' .* range 0..2 .* count from 1"),
+    "an array counting from 1": ({"labels": NUMBERS + 1, "probs": PROBS}, {}, "label '3' .* count from 1"),
     "names without columns": (renamed("p{}", FRAME, range(3)), {}, "order is unknown"),
     "NaN": (with_cell("dog", np.nan), {}, "'dog' in row 9 is empty or NaN"),
     "a word": ("Title\n\n" + with_cell("dog", "#REF!").to_csv(index=False), {}, "'dog' in row 11 holds '#REF!'"),
@@ -195,6 +197,16 @@ def test_samples_from_another_file_are_joined_by_id():
     FRAME[["text", "id"]].drop(7).to_csv("samples.csv", index=False)
     with pytest.raises(InputError, match="no row has the id 's7'"):
         read(FRAME, samples=Path("samples.csv"))
+
+
+def test_samples_that_could_be_joined_in_two_ways_are_refused():
+    for samples, message in (
+        (FRAME[["text"]][::-1].to_csv(), "positions or its column"),
+        ("text" + "\nx\n" * 200, "empty"),
+    ):
+        Path("samples.csv").write_text(samples, encoding="utf-8")
+        with pytest.raises(InputError, match=message):
+            read(FRAME.drop(columns="id"), samples=Path("samples.csv"))
 
 
 def test_the_fingerprint_follows_the_data_and_not_the_layout():

@@ -107,6 +107,15 @@ def test_vouched_for_answers_still_need_their_sample_and_label(audit, file):
     assert len(AnswerLog(file, "same").answers) >= 4
 
 
+def test_ids_that_have_plainly_moved_are_refused_even_if_vouched_for(file):
+    session = Session(ri.audit(FRAME["label"], FRAME[CLASSES]), AnswerLog(file, "other"))
+    for _ in range(10):
+        session.answer("keep")
+    shuffled = FRAME.sample(frac=1, random_state=0)
+    with pytest.raises(InputError, match="seem to name other samples"):
+        Session(ri.audit(shuffled["label"], shuffled[CLASSES]), AnswerLog(file, "same", same_ids=True))
+
+
 def test_one_review_writes_at_a_time(file):
     with sole_writer(file), pytest.raises(InputError, match="Another review"), sole_writer(file):
         pass

@@ -81,7 +81,8 @@ def _named_after_labels(table: Table, names: list[str], labels: Labels, logits: 
 
 def _beyond_a_sum_of_one(table: Table, tried: dict[str, np.ndarray], doubtful: list[str]) -> set[str]:
     """The doubtful columns that probabilities sum to 1 without."""
-    values = {name: np.nan_to_num(column, posinf=0, neginf=0).astype(float) for name, column in tried.items()}
+    # Clipped, so that one wild cell does not cost a class its column.
+    values = {name: np.nan_to_num(column).clip(-1, 2) for name, column in tried.items()}
     extras = {name for name in doubtful if np.median(np.abs(values[name] - 0.5)) > 0.5 + _ROUNDING}
     excess = sum((column for name, column in values.items() if name not in extras), np.array([-1.0]))
     for _ in range(_MOST_EXTRA_COLUMNS):

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from rational_info.reading.table import UNNAMED, Table, key, quoted
+from rational_info.reading.table import UNNAMED, Table, as_text, key, quoted
 
 IDS = ("id", "ids", "sample_id")
 TEXTS = ("text", "texts", "sentence")
@@ -48,8 +48,8 @@ class Contents:
 
     def check_length(self, rows: int) -> None:
         for name in self.roles.values():
-            if self.table[name].shape[:1] != (rows,):
-                shape = self.table[name].shape
+            shape = self.table[name].shape
+            if (shape[:1] if name == self.image else shape) != (rows,):
                 raise self.table.error(f"{quoted(name)} has shape {shape} for {rows} samples. Save one for each.")
 
     @cached_property
@@ -57,15 +57,16 @@ class Contents:
         """Whole numbers where that loses nothing, as it would of "007", and else text. Positions by default."""
         if self.id is None:
             return np.arange(len(self.table[self.shown[0]]))
-        if (cells := self.table[self.id]).ndim != 1:
-            raise self.table.error(f"{quoted(self.id)} must hold one id per sample. Choose another column with --id.")
+        cells = self.table[self.id]
         if cells.dtype.kind not in "iu":
-            text = pd.Series(cells).astype("string").str.strip()
+            text = as_text(cells)
             if (missing := (text.fillna("") == "").to_numpy(bool)).any():
                 place = self.table.place(missing.argmax())
                 raise self.table.error(f"the id in {place} is missing. Give every sample an id.")
-            whole = text.str.fullmatch(r"0|-?[1-9][0-9]{0,17}").all()
-            cells = text.astype("int64[pyarrow]").to_numpy(np.int64) if whole else text.to_numpy(object)
+            if text.str.fullmatch(r"(?:0|-?[1-9][0-9]{0,17})(?:\.0)?").all():
+                cells = text.str.removesuffix(".0").astype("int64[pyarrow]").to_numpy(np.int64)
+            else:
+                cells = text.to_numpy(object)
         if (repeated := pd.Index(cells).duplicated()).any():
             value = cells[repeated.argmax()]
             first, second = map(self.table.place, np.flatnonzero(cells == value)[:2])
@@ -81,20 +82,18 @@ class Contents:
 
     def cells(self, ids: Any) -> dict[str, np.ndarray]:
         """These samples' `text` and the paths of their `image`, where the table has them."""
-        rows, names = self.index.get_indexer(ids), {"text": self.text, "image": self.image}
-        columns = {role: self.table[name][rows] for role, name in names.items() if name is not None}
-        return {
-            role: np.where(pd.isna(cells), "", cells.astype(object))
-            for role, cells in columns.items()
-            if pd.api.types.infer_dtype(cells) in ("string", "empty")
-        }
+        rows, cells = self.index.get_indexer(ids), {}
+        if self.text is not None:
+            cells["text"] = self.table[self.text][rows]
+        if self.image is not None and pd.api.types.infer_dtype(paths := self.table[self.image][rows]) == "string":
+            cells["image"] = paths
+        return {role: as_text(values).fillna("").to_numpy(object) for role, values in cells.items()}
 
     def sample(self, id: Any) -> dict[str, Any]:
         """The text and image of one sample. An image's path starts from the table's folder."""
-        row = self.index.get_loc(id)
-        text, image = (None if name is None else self.table[name][row] for name in (self.text, self.image))
+        image = None if self.image is None else self.table[self.image][self.index.get_loc(id)]
         if isinstance(image, dict):  # how Hugging Face datasets store one
             image = image.get("bytes") or image.get("path")
         if isinstance(image, str):
             image = self.table.path.parent / Path(image.strip().replace("\\", "/"))
-        return {"text": None if text is None or np.all(pd.isna(text)) else str(text), "image": image}
+        return {"text": self.cells([id]).get("text", [None])[0], "image": image}

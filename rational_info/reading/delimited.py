@@ -63,8 +63,8 @@ def _find_header(stream: TextIO, landmarks: Collection[str], path: Path) -> _Hea
     if header is None or not any(header.names):
         raise InputError(f"{path} holds no table. Save a header and a row for each sample.")
     names = [name or f"{UNNAMED}{number}" for number, name in enumerate(header.names)]
-    if known and (repeated := [name for name, count in Counter(names).items() if count > 1]):
-        raise InputError(f"{path}: more than one column is called {listed(repeated)}. Give each its own name.")
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"{path}: more than one column is called {listed(repeated)}. Give each its own heading.")
     return header._replace(names=names)
 
 

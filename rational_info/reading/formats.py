@@ -21,16 +21,21 @@ _TEXT = (".csv", ".tsv", ".txt")
 
 
 def is_record(path: Path) -> bool:
-    if path.suffix.lower() in (".npz", *_TEXT) or path.is_dir():
+    """By its content, since `Record.save` takes any name."""
+    try:
+        metadata = pq.read_metadata(path) if path.is_file() else None
+    except (pa.ArrowException, OSError):
+        return False
+    if metadata is None:
         return path.is_dir()
-    with _reading(path, "a saved record, nor a .parquet, .npz or .csv file"):
-        return b"rational_info" in (pq.read_metadata(path).metadata or {})
+    _check_size(path, _unpacked_size(metadata))
+    return b"rational_info" in (metadata.metadata or {})
 
 
 def read_table(path: Path, landmarks: Collection[str], verbatim: Collection[str]) -> Table:
     """Read .npz, Parquet or delimited text, by the name's ending. `read_delimited` explains the arguments."""
     suffix = path.suffix.lower()
-    with _reading(path, f"a {suffix} file"):
+    with _reading(path):
         if suffix == ".npz":
             return _read_npz(path)
         if suffix in _PARQUET:
@@ -38,14 +43,14 @@ def read_table(path: Path, landmarks: Collection[str], verbatim: Collection[str]
         if suffix in _TEXT:
             _check_size(path, path.stat().st_size)
             return read_delimited(path, landmarks, verbatim)
-    raise InputError(f"{path} is not a .csv, .tsv, .parquet or .npz file. Save the table as one of those.")
+    raise InputError(f"{path} is neither a record nor a .csv, .tsv, .parquet or .npz file. Save it as one of those.")
 
 
 @contextmanager
-def _reading(path: Path, kind: str) -> Iterator[None]:
-    if not path.is_file():
-        raise InputError(f"Cannot read {path}: there is no such file. Check its name and the working folder.")
+def _reading(path: Path) -> Iterator[None]:
     try:
+        if not path.is_file():
+            raise InputError(f"Cannot read {path}: there is no such file. Check its name and the working folder.")
         yield
     except InputError:
         raise
@@ -54,7 +59,7 @@ def _reading(path: Path, kind: str) -> Iterator[None]:
     except MemoryError as error:
         raise InputError(f"{path} does not fit in memory. Pass a memory map to ri.audit in Python.") from error
     except (pa.ArrowException, zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError) as error:
-        raise InputError(f"{path} is damaged, or is not {kind}. Save it again.") from error
+        raise InputError(f"{path} is damaged, or is not a {path.suffix} file. Save it again.") from error
 
 
 def _read_npz(path: Path) -> Table:
@@ -76,12 +81,16 @@ def _read_npz(path: Path) -> Table:
 
 def _read_parquet(path: Path) -> Table:
     with pq.ParquetFile(path) as file:
-        groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
-        chunks = [group.column(number) for group in groups for number in range(group.num_columns)]
-        # A constant column is stored in next to nothing, however long it is.
-        _check_size(path, sum(max(chunk.total_uncompressed_size, 4 * chunk.num_values) for chunk in chunks))
+        _check_size(path, _unpacked_size(file.metadata))
         table = file.read()
     return Table(path, {name: _as_array(table[name]) for name in table.column_names})
+
+
+def _unpacked_size(metadata: pq.FileMetaData) -> int:
+    """At least four bytes a value, since a constant column is stored in next to nothing however long it is."""
+    groups = (metadata.row_group(number) for number in range(metadata.num_row_groups))
+    chunks = (group.column(number) for group in groups for number in range(group.num_columns))
+    return sum(max(chunk.total_uncompressed_size, 4 * chunk.num_values) for chunk in chunks)
 
 
 def _as_array(column: pa.ChunkedArray) -> np.ndarray:

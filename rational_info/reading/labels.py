@@ -58,9 +58,10 @@ class Labels:
         return numbered if len(numbered) == len(found) else None
 
     def matched(self, classes: list[str]) -> tuple[np.ndarray, list[str]]:
-        """The labels and classes for `ri.audit`: names where the labels name the classes, and else positions."""
+        """The labels and classes for `ri.audit`. Labels name the classes if they can, and else count columns."""
         keys = [key(name) for name in classes]
-        if self.positions is not None and not self.keys.keys() & keys and not all(map(is_whole, keys)):
+        unrelated = not self.keys.keys() & keys and not all(map(is_whole, keys))
+        if self.positions is not None and (unrelated or keys == [str(column) for column in range(len(keys))]):
             return self._by_position(len(classes)), classes
         repeats = Counter(keys)  # "a" and "A" may be two classes
         columns = {name: column for column, name in enumerate(keys) if repeats[name] == 1}
@@ -79,6 +80,8 @@ class Labels:
                     f"is none of the classes ({listed(classes)}). Correct it, leave it empty if the sample has no "
                     "label, or name the classes with --classes.",
                 )
+        if all(is_whole(name) and str(int(name)) == name for name in names):
+            return np.array([*map(int, names), _NO_LABEL])[found[self.codes]], names
         return np.array([*names, None], object)[found[self.codes]], names
 
     def _by_position(self, count: int) -> np.ndarray:

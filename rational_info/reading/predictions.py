@@ -8,7 +8,7 @@ import pandas as pd
 
 from rational_info.reading.class_columns import class_columns
 from rational_info.reading.labels import Labels
-from rational_info.reading.table import Table, key, listed, numbers, quoted, spelling
+from rational_info.reading.table import Table, as_text, key, listed, numbers, quoted, spelling
 
 _PROBABILITIES = ("probs", "probabilities", "pred_probs", "proba", "predictions", "preds", "scores")
 _LOGITS = ("logits",)
@@ -49,7 +49,7 @@ def _holds_vectors(cells: np.ndarray) -> bool:
 def _matrix(table: Table, name: str) -> np.ndarray:
     cells = table[name]
     if cells.ndim == 1:  # lists written out as text, which is how a DataFrame's reach CSV
-        cells = pd.Series(cells).astype(str).str.strip("[] ").str.split(r"[,\s]+", expand=True).to_numpy()
+        cells = as_text(cells).str.strip("[] ").str.split(r"[,\s]+", expand=True).to_numpy()
         return np.stack([_checked_numbers(table, name, column) for column in cells.T], axis=1)
     if cells.ndim != 2 or cells.dtype.kind not in "biuf":
         raise table.error(f"{quoted(name)} is {cells.dtype} {cells.shape}. Save numbers, samples × classes.")

@@ -95,15 +95,15 @@ def _from_record(path: Path, options: Options) -> Source:
 
 
 def _from_table(path: Path, options: Options) -> Source:
-    landmarks = _keys([options.label]) or set(_LABELS)
+    landmarks = _keys([options.label]) or set(_LABELS) - {"y"}  # a "y" may be a yes in a row of data
     table = read_table(path, landmarks, landmarks | _content_keys(options))
     if (label := table.find(_LABELS, options.label)) is None:
         raise table.error(f"no column is called 'label'. Choose one of {listed(table.columns)} with --label.")
     labels = Labels.of(table, label)
     if not labels.keys:
         raise table.error(f"column {quoted(label)} holds no label. Choose another with --label.")
-    chosen = (None, None, None) if options.samples else (options.id, options.text, options.image)
-    contents = Contents.of(table, *chosen, classes=labels.keys)
+    shown = (None, None) if options.samples else (options.text, options.image)
+    contents = Contents.of(table, options.id, *shown, classes=labels.keys)
     contents.check_length(len(labels))
     roles = {"labels": label, **contents.roles}
     free = [name for name in table.columns if name not in roles.values()]
@@ -132,6 +132,14 @@ def _separate_contents(path: Path, options: Options, ids: np.ndarray) -> Content
     contents.check_length(len(np.atleast_1d(table[contents.shown[0]])))
     if (absent := contents.index.get_indexer(ids) < 0).any():
         raise table.error(f"no row has the id {quoted(ids[absent.argmax()])}. Give every audited sample a row.")
+    if contents.id is None and table.sheet_rows is not None and (np.diff(table.sheet_rows) > 1).any():
+        raise table.error("it has empty rows and no ids, so its rows cannot be told apart. Add an 'id' column.")
+    could_be_positions = ids.dtype.kind in "iu" and ids.min() >= 0 and ids.max() < len(contents.ids)
+    if could_be_positions and options.id is None and not np.array_equal(contents.ids[ids], ids):
+        raise table.error(
+            f"the audit's ids could be its positions or its column {quoted(contents.id)}, and those differ. "
+            "Name that column with --id, or remove it."
+        )
     return contents
 
 

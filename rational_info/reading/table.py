@@ -67,11 +67,19 @@ def key(value: Any) -> str:
     return spelling(value).lower().replace(" ", "_")
 
 
+def as_text(cells: np.ndarray) -> pd.Series:
+    """Cells as text without its padding. Empty ones stay missing."""
+    text = pd.Series(cells)
+    if pd.api.types.infer_dtype(cells) == "bytes":
+        text = text.str.decode("utf-8", "backslashreplace")
+    return text.astype("string").str.strip()
+
+
 def numbers(cells: np.ndarray) -> np.ndarray:
     """Cells as float32, NaN where one is no number. Decimal commas and percentages are read."""
     if cells.dtype.kind in "biuf":
         return cells.astype(np.float32, copy=False)
-    text = pd.Series(cells).astype("string").str.strip().str.replace(",", ".").str.replace("−", "-")
+    text = as_text(cells).str.replace(",", ".").str.replace("−", "-")
     values = pd.to_numeric(text.str.rstrip("% "), errors="coerce").to_numpy(float, na_value=np.nan)
     return np.where(text.str.endswith("%").to_numpy(bool, na_value=False), values / 100, values).astype(np.float32)
 

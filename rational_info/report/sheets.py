@@ -9,8 +9,9 @@ from rational_info.detection import Audit
 from rational_info.errors import InputError
 from rational_info.recording.storage import replacing
 
-# What a spreadsheet would take for a formula: these first characters, unless the cell is just a number.
-_FORMULA = r"^(?![+-]?[0-9]+(?:\.[0-9]+)?\Z)(?=\s*[=+\-@＝＋－＠]|[\t\r])"  # noqa: RUF001
+# How a cell starts if a spreadsheet takes it for a formula. Some accept the full-width signs too.
+_FORMULA = "(?:\\s*[-=+@\uff0d\uff1d\uff0b\uff20]|[\t\r])"
+_NUMBER = r"[+-]?[0-9]+(?:\.[0-9]+)?"
 
 
 def corrections(audit: Audit) -> pd.DataFrame:
@@ -38,6 +39,5 @@ def to_csv(frame: pd.DataFrame) -> bytes:
 
 
 def _defused(column: pd.Series) -> pd.Series:
-    codes, distinct = pd.factorize(column)
-    defused = pd.Series(distinct, dtype=object).map(str).astype(object).str.replace(_FORMULA, "'", regex=True)
-    return pd.Series(pd.api.extensions.take(defused.to_numpy(), codes, allow_fill=True), column.index)
+    text = column.astype("string").fillna("")
+    return text.mask(text.str.match(_FORMULA) & ~text.str.fullmatch(_NUMBER), "'" + text)

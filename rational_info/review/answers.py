@@ -19,6 +19,7 @@ from rational_info.report.cards import class_names
 FORMAT, VERSION = "rational-info answers", 1
 ACTIONS = ("keep", "relabel", "wrong", "skip")
 _LONGEST_LINE = 1 << 20
+_MOST_MOVED = 0.1
 
 
 @dataclass(frozen=True)
@@ -64,11 +65,21 @@ class AnswerLog:
 
     def fitting(self, audit: Audit) -> list[Answer]:
         """The answers whose sample is in the audit with the same label, and whose class still exists."""
+        if not self.answers:
+            return []
         answers, classes = list(self.answers.values()), {None, *audit.class_names}
         rows = pd.Index(audit.ids).get_indexer([answer.id for answer in answers])
         present = np.flatnonzero((rows >= 0) & audit.labelled[rows])
-        labels = zip(present, class_names(audit, audit.labels[rows[present]]), strict=True)
-        return [answers[at] for at, label in labels if answers[at].given == label and answers[at].label in classes]
+        labels = class_names(audit, audit.labels[rows[present]])
+        now = [(answers[at], label) for at, label in zip(present, labels, strict=True)]
+        # A label that was changed as its answer said is no surprise. Many others mean that the ids have moved.
+        moved = sum(answer.action != "wrong" and label not in (answer.given, answer.label) for answer, label in now)
+        if moved > max(1, _MOST_MOVED * len(now)):
+            raise InputError(
+                f"{moved:,} of the {len(now):,} samples answered in {self.path} now have another label, so the ids "
+                "seem to name other samples. Restore the earlier ids or order, or choose another --out."
+            )
+        return [answer for answer, label in now if answer.given == label and answer.label in classes]
 
     def _read(self) -> None:
         try:

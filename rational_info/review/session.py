@@ -16,6 +16,7 @@ class Session:
         self._unreviewed, self._log = audit, log
         self._previews = Previews(samples, audit.ids, pixels=768, characters=20_000)
         self._estimates = [_estimate(audit)]
+        self.answers = log.fitting(audit)
         self.step = 0
         self._advance()
 
@@ -24,15 +25,16 @@ class Session:
             raise ValueError("There is no sample to answer for, or no such class.")
         if action == "relabel" and label == self._card.label:
             action, label = "keep", None
-        self._log.add(Answer(action, self._asking, self._card.label, label))
+        answer = Answer(action, self._asking, self._card.label, label)
+        self._log.add(answer)
+        self.answers.append(answer)
         self._advance()
 
     def undo(self) -> None:
         """Take the latest answer back, and ask about its sample again."""
         if self.answers:
-            latest = self.answers[-1]
-            self._log.undo(latest)
-            self._advance(latest.id)
+            self._log.undo(self.answers[-1])
+            self._advance(self.answers.pop().id)
 
     def state(self) -> dict[str, Any]:
         return {
@@ -47,7 +49,6 @@ class Session:
 
     def _advance(self, asking: Any = None) -> None:
         self.step += 1
-        self.answers = self._log.fitting(self._unreviewed)
         self.audit = with_answers(self._unreviewed, self.answers)
         self._skipped = [answer.id for answer in self.answers if answer.action == "skip"]
         ids = self.audit.next_to_review(1, skip=self._skipped).tolist() if asking is None else [asking]

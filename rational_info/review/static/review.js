@@ -20,7 +20,7 @@ function showSample(sample) {
   if (image) Object.assign(element("image"), { src: image[0], className: image[1] ? "tiny" : "" });
   fill({
     id: sample.id, text, problem: problem ?? (image || text ? "" : nothing), chance: sample.chance, bits: sample.bits,
-    label: sample.label, "kept-label": sample.label, alternative: sample.alternative,
+    label: sample.label, alternative: sample.alternative,
   });
 }
 
