@@ -26,6 +26,7 @@ class Case(NamedTuple):
     tokens: bool = False  # the logits are (batch, length, classes) in memory
     backward: bool = True
     hidden: int = 0
+    nan_checks: bool = True  # MeanMetric's default, in the rivals
 
     def __str__(self) -> str:
         notes = {
@@ -35,6 +36,7 @@ class Case(NamedTuple):
             "smoothing": self.smoothing,
             "transposed": self.tokens,
             "forward only": not self.backward,
+            "no NaN checks": not self.nan_checks,
             f"{self.hidden} features": self.hidden,
         }
         return ", ".join([self.interface, " × ".join(map(str, self.shape)), *(note for note in notes if notes[note])])
@@ -48,6 +50,7 @@ SMALL = [
     Case("function", (128, 10)),
     Case("metric", (128, 10), backward=False),
     Case("loss + metric", (128, 10)),
+    Case("loss + metric", (128, 10), nan_checks=False),
     Case("residual", (64, 1000)),
     Case("loss + metric", (256, 1000)),
 ]

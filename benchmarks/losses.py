@@ -9,6 +9,7 @@ import statistics
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -20,7 +21,12 @@ from benchmarks.loss_cases import CPU, CUDA, Case
 from benchmarks.timing import hardware, interleaved, peak_bytes
 
 RIVALS = ["eager", "compiled", "Liger"]
-Step = Callable[[], list[Tensor]]  # gives the values, then the gradients
+FIGURES = ["predictive", "residual", "total", "negative_fraction"]
+
+
+class Contender(NamedTuple):
+    step: Callable[[], list[Tensor]]  # gives the value, then the gradients
+    figures: Callable[[], list[Tensor]]  # what its metrics have gathered
 
 
 class Batch:
@@ -40,7 +46,7 @@ class Batch:
         self.weight = torch.rand(classes, device=device, dtype=case.dtype) + 0.5 if case.weighted else None
         self.upstream = torch.rand(labels.shape, device=device) if case.interface == "per-sample" else None
 
-    def step(self, objective: Callable[..., Tensor]) -> Step:
+    def step(self, objective: Callable[..., Tensor]) -> Callable[[], list[Tensor]]:
         def run() -> list[Tensor]:
             value = objective(*self.inputs)
             return [value, *torch.autograd.grad(value, self.inputs, self.upstream)] if value.requires_grad else [value]
@@ -48,7 +54,7 @@ class Batch:
         return run
 
 
-def ours(case: Case, batch: Batch) -> Step:
+def ours(case: Case, batch: Batch) -> Contender:
     target, options = batch.target, {"weight": batch.weight, "label_smoothing": case.smoothing}
     loss = (ri.PredictiveInformationLoss if case.interface == "predictive" else ri.ResidualInformationLoss)(**options)
     metric, nothing = ri.LabelInformationMetric().to(target.device), torch.zeros(())
@@ -57,7 +63,7 @@ def ours(case: Case, batch: Batch) -> Step:
         metric.update(logits, target)
         return loss(logits, target) if case.backward else nothing
 
-    return batch.step(
+    step = batch.step(
         {
             "function": lambda logits: ri.label_information(logits, target, unit="nat").residual.mean(),
             "per-sample": lambda logits: ri.label_information(logits, target, unit="nat").residual,
@@ -66,9 +72,10 @@ def ours(case: Case, batch: Batch) -> Step:
             "loss + metric": measured,
         }.get(case.interface, lambda logits: loss(logits, target))
     )
+    return Contender(step, lambda: [metric.compute()[name] for name in FIGURES])
 
 
-def rival(name: str, case: Case, batch: Batch) -> Step:
+def rival(name: str, case: Case, batch: Batch) -> Contender:
     """Plain cross entropy, with no partition. Only where we run the metric does it keep the same four figures."""
     by_hand, target, total = "metric" in case.interface, batch.target, math.log2(case.shape[1])
     reduction = "none" if by_hand or case.interface == "per-sample" else "mean"
@@ -95,7 +102,10 @@ def rival(name: str, case: Case, batch: Batch) -> Step:
 
     function = figures if by_hand else cross_entropy
     function = torch.compile(function, dynamic=False) if name == "compiled" else function
-    means, nothing = [MeanMetric().to(target.device) for _ in range(4)], torch.zeros(())
+    means, nothing = (
+        [MeanMetric("warn" if case.nan_checks else "disable").to(target.device) for _ in FIGURES],
+        torch.zeros(()),
+    )
 
     def measured(logits: Tensor) -> Tensor:
         loss, *values = function(logits)
@@ -103,23 +113,27 @@ def rival(name: str, case: Case, batch: Batch) -> Step:
             mean.update(value)
         return loss if case.backward else nothing
 
-    return batch.step(measured if by_hand else function)
+    return Contender(batch.step(measured if by_hand else function), lambda: [mean.compute() for mean in means])
 
 
-def check(case: Case, steps: dict[str, Step], device: torch.device) -> None:
+def check(case: Case, contenders: dict[str, Contender], device: torch.device) -> None:
     """Every contender must agree with eager PyTorch in float32 before it is timed."""
     batch = Batch(case, device)
     if not case.hidden:
         batch.inputs = [tensor.detach().float().requires_grad_(case.backward) for tensor in batch.inputs]
         batch.weight = None if batch.weight is None else batch.weight.float()
-    expected = [tensor.detach().float() for tensor in rival("eager", case, batch)()]
-    for name, step in steps.items():
-        value, *gradients = step()
+
+    def results(contender: Contender) -> list[Tensor]:
+        return contender.step() + (contender.figures() if "metric" in case.interface else [])
+
+    expected = [tensor.detach().float() for tensor in results(rival("eager", case, batch))]
+    for name, contender in contenders.items():
+        value, *others = results(contender)
         if name == "ours" and case.interface == "predictive":
             value = value + math.log(case.shape[1])
         if name == "ours" and case.soft and case.interface == "function":
             value = value + torch.special.entr(batch.target).sum(1).mean()
-        for actual, wanted in zip([value, *gradients], expected, strict=True):
+        for actual, wanted in zip([value, *others], expected, strict=True):
             error = float((actual.detach().float() - wanted).norm() / wanted.norm().clamp(min=1e-30))
             if not error < (2e-3 if case.dtype == torch.float32 else 3e-2):
                 if name == "ours":
@@ -150,8 +164,9 @@ def main() -> None:
     for case in filter(lambda case: arguments.only in str(case), CUDA if on_gpu else CPU):
         torch.compiler.reset()
         able = [name for name in rivals if name != "Liger" or not case.soft]
-        steps = {"ours": ours(case, Batch(case, device))} | {n: rival(n, case, Batch(case, device)) for n in able}
-        check(case, steps, device)
+        contenders = {"ours": ours(case, Batch(case, device))} | {n: rival(n, case, Batch(case, device)) for n in able}
+        check(case, contenders, device)
+        steps = {name: contender.step for name, contender in contenders.items()}
         timings = interleaved(steps, device)
         ratios = {name: timings[name].seconds / timings["ours"].seconds for name in able}
         large = math.prod(case.shape) >= 1e6
@@ -160,11 +175,11 @@ def main() -> None:
         cells += [f"{ratios[name]:.2f}x" if name in ratios else "–" for name in rivals]
         memory = " / ".join(peaks.get(name, "–") for name in ["ours", *rivals]) if large else ""
         print(f"| {case} |", " | ".join([*cells, memory]), "|", flush=True)
-        if large and case.backward and not case.hidden:
+        if large and case.backward and case.interface not in ("linear", "loss + metric"):
             for name, ratio in ratios.items():
                 speedups[name].append(ratio)
     means = [f"{statistics.geometric_mean(ratios):.2f}x {name}" for name, ratios in speedups.items() if ratios]
-    print("\nGeometric mean from a million logits up, with backward, linear aside:", ", ".join(means))
+    print("\nGeometric mean from a million logits up, with backward, linear and metric aside:", ", ".join(means))
 
 
 if __name__ == "__main__":

@@ -153,10 +153,13 @@ def test_an_empty_batch(path, device):
 
 
 @pytest.mark.parametrize("padding", [math.nan, -math.inf])
-def test_ignored_places_are_zero_whatever_they_hold(padding, path, device):
-    logits = torch.randn(4, 5, device=device)
+@pytest.mark.parametrize("kind", KINDS)
+def test_ignored_places_are_zero_whatever_they_hold(kind, padding, path, device):
+    logits, target = torch.randn(4, 5, device=device), torch.tensor([4, 99, 0, 2], device=device)
     logits[1] = padding
-    parts = ri.label_information(logits.requires_grad_(), torch.tensor([4, 99, 0, 2], device=device), ignore_index=99)
+    if kind == "soft":
+        target = (target[:, None] == torch.arange(5, device=device)).float()
+    parts = ri.label_information(logits.requires_grad_(), target, ignore_index=99 if kind == "index" else -100)
     assert [part[1].item() for part in parts] == [0, 0, 0]
     found = gradient(parts.residual.sum(), logits)
     assert found.isfinite().all()
@@ -194,6 +197,7 @@ def test_predicting_the_prior_is_not_negative(classes, kind, path, device):
     logits = prior.log().repeat(8, 1)
     target = labels_for(logits, kind)
     assert not ri.label_information(logits, target, prior).predictive.any()
+    assert not ri.label_information(logits, target, 1.002 * prior.repeat(8, 1)).predictive.any()
     assert not ri.label_information(torch.zeros_like(logits), target).predictive.any()
 
 

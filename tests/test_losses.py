@@ -188,6 +188,21 @@ def test_double_backward(kind, path, device):
     assert_close(*map(penalty_gradient, losses), 1e-12)
 
 
+def test_a_hook_on_the_logits_fires_once_under_create_graph(path, device):
+    logits = laid_out("ten classes", device)
+    target, reversed_logits = labels_for(logits, "index"), logits * 1
+    reversed_logits.register_hook(torch.neg)
+    (found,) = torch.autograd.grad(ri.ResidualInformationLoss()(reversed_logits, target), logits, create_graph=True)
+    assert_close(found, -gradient(F.cross_entropy(logits, target), logits))
+
+
+def test_a_label_that_prior_and_prediction_both_rule_out():
+    loss, logits = ri.PredictiveInformationLoss([0.5, 0.5, 0]), torch.tensor([[0, 0, -math.inf]] * 2)
+    assert loss(logits, torch.tensor([-100, -100])).isnan()
+    with pytest.raises(ValueError, match=r"rule out the label at \[1\]"):
+        loss(logits, torch.tensor([0, 2]))
+
+
 @pytest.mark.parametrize("kind", ["index", "soft"])
 def test_observers_can_reuse_the_normalizer(kind, path, device):
     logits = laid_out("image", device)

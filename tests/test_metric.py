@@ -120,12 +120,43 @@ def test_in_a_collection(device):
             assert_close(result[f"{name}_predictive"], expected_figures(logits, target, prior)["predictive"].mean())
 
 
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+def test_twins_in_a_collection_count_each_batch_once(reduction, device):
+    logits, target = torch.randn(30, 5, device=device), torch.randint(5, (30,), device=device)
+    collection = torchmetrics.MetricCollection({name: ri.LabelInformationMetric(reduction=reduction) for name in "ab"})
+    collection.to(device)
+    for step, rows in zip([collection.update, collection, collection.update], torch.arange(30).split(10), strict=True):
+        step(logits[rows], target[rows])
+    expected = expected_figures(logits, target, None)["residual"]
+    for name in "a_residual", "b_residual":
+        assert_close(collection.compute()[name], expected.mean() if reduction == "mean" else expected)
+
+
+def test_a_collection_keeps_different_options_apart():
+    metrics = {"all": ri.LabelInformationMetric(), "some": ri.LabelInformationMetric(ignore_index=0)}
+    collection, logits = torchmetrics.MetricCollection(metrics), torch.tensor([[0.25, 0.5, 0.25]]).log()
+    for label in 1, 0:
+        collection.update(logits, torch.tensor([label]))
+    assert_close(torch.stack([collection.compute()[f"{name}_residual"] for name in metrics]), [1.5, 1])
+
+
+@pytest.mark.parametrize("prior", PRIORS)
+def test_a_running_window(prior, device):
+    logits, target = torch.randn(30, 5, device=device), torch.randint(5, (30,), device=device)
+    running = torchmetrics.wrappers.Running(ri.LabelInformationMetric(PRIORS[prior]), window=2).to(device)
+    for batch in zip(logits.split(10), target.split(10), strict=True):
+        running.update(*batch)
+    expected = expected_figures(logits[10:], target[10:], PRIORS[prior])["predictive"].mean()
+    assert_close(running.compute()["predictive"], expected)
+
+
 def test_validation_in_inference_mode_then_training_then_a_copy(path, device):
     logits, target = torch.zeros(1, 4, device=device), torch.tensor([0], device=device)
     metric = ri.LabelInformationMetric().to(device)
     with torch.inference_mode():
-        metric.update(logits, target)
-    metric.update(logits, target)
+        metric(logits, target)
+        metric(logits, target)
+    metric.update(logits, F.one_hot(target, 4).float())
     assert_close(pickle.loads(pickle.dumps(metric)).compute()["residual"], 2)
 
 

@@ -12,11 +12,13 @@ from rational_info.theory import is_distribution
 def evaluate(logits: Tensor, target: Tensor, request: Request) -> tuple[Tensor, ...]:
     """The three parts, or the loss alone."""
     dtype = working_dtype(logits)
-    if target.is_floating_point():
-        target = target.to(dtype)
-    else:
-        # Padding may hold anything, even NaN, and must not reach the gradient.
+    # Where there is no label, the logits may hold anything, even NaN, and must not reach the gradient.
+    if not target.is_floating_point():
         logits = logits.masked_fill((target == request.ignore_index).unsqueeze(1), 0)
+    else:
+        target = target.to(dtype)
+        if not request.smoothing:
+            logits = logits.masked_fill((target == 0).all(1, keepdim=True) & ~logits.isfinite(), 0)
     cross = _cross_entropy(logits.log_softmax(1, dtype=dtype), target, request)
     if request.output == "parts":
         return _partition(cross, logits, target, request)
@@ -35,6 +37,7 @@ def gradient(logits: Tensor, target: Tensor, request: Request, upstream: Tensor)
     """The cross entropy's gradient in the logits, itself differentiable."""
     request, differentiable = request._replace(output="none", relative=False), torch.is_grad_enabled()
     with torch.enable_grad():
+        logits = logits.view_as(logits)  # or the hooks on the user's tensor would fire here too
         (cross,) = evaluate(logits, target, request)
     return torch.autograd.grad(cross, logits, upstream.expand(cross.shape), create_graph=differentiable)[0]
 

@@ -92,8 +92,12 @@ def check_defined(parts: LabelInformation, target: Tensor, has_prior: bool) -> N
             f"The soft label at {invalid.nonzero()[0].tolist()} is not a distribution: "
             "it must be non-negative and sum to 1 along axis 1."
         )
-    if (undefined := parts.residual.isinf() & parts.total.isinf()).any():
+    check_not_ruled_out(parts.residual.isinf() & parts.total.isinf())
+
+
+def check_not_ruled_out(undefined: Tensor) -> None:
+    if undefined.any():
         raise ValueError(
             f"Both the prior and the prediction rule out the label at {undefined.nonzero()[0].tolist()}, "
-            "so its information is undefined. Give its class some prior probability, or ignore the label."
+            "so its information is undefined. Give every class that it weighs some prior probability, or ignore it."
         )

@@ -48,6 +48,8 @@ def label_information(
     batch, target = checked_batch(logits, target, ignore_index)
     if prior is not None:
         prior = (prior if isinstance(prior, Prior) else Prior(prior)).like(batch)
+    if normalizer is not None and normalizer.shape != (2, len(batch), *batch.shape[2:]):
+        raise ValueError(f"A normalizer of shape {tuple(normalizer.shape)} does not belong to these logits.")
     request = Request("parts", ignore_index, prior, units_per_nat(unit))
     try:
         if normalizer is None:

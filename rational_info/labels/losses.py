@@ -11,7 +11,7 @@ from torch.utils.hooks import RemovableHandle
 
 from rational_info.kernels import primitive
 from rational_info.kernels.request import Request, working_dtype
-from rational_info.labels.checks import check_range, checked_batch
+from rational_info.labels.checks import can_read, check_not_ruled_out, check_range, checked_batch
 from rational_info.labels.prior import Prior, Probabilities
 
 Observer = Callable[[Tensor, Tensor, Tensor | None], None]
@@ -52,7 +52,7 @@ class InformationLoss(nn.CrossEntropyLoss):
         """The loss in nats, for logits (N, K, ...) and indices (N, ...) or probabilities (N, K, ...)."""
         self._check_options()  # they are attributes, which schedules change
         logits, labels = checked_batch(input, target, self.ignore_index)
-        weight = self._buffers["weight"]  # `self.weight` takes a slow path that shows on small batches
+        weight = self.weight
         if weight is not None:
             weight = _checked_weight(weight, logits)
         try:
@@ -76,6 +76,12 @@ class InformationLoss(nn.CrossEntropyLoss):
         prior = None if self._prior is None else self._prior.like(logits)
         request = Request(reduction, self.ignore_index, prior, 1.0, self._relative, weight, smoothing)
         (loss,), statistics = primitive.evaluate(logits, target, request, keep=bool(self._observers))
+        if prior is not None and can_read(loss) and loss.isnan().any():
+            relative, cross = (
+                primitive.evaluate(logits.detach(), target, request._replace(output="none", relative=relative))[0][0]
+                for relative in (True, False)
+            )
+            check_not_ruled_out(relative.isnan() & cross.isinf())
         return loss, statistics
 
     def _native_is_exact(self, target: Tensor, weight: Tensor | None) -> bool:

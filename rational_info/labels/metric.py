@@ -1,5 +1,6 @@
 """The partition over a dataset, as a torchmetrics metric."""
 
+import zlib
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, Self
 
@@ -73,6 +74,10 @@ class LabelInformationMetric(Metric):
         self._prior = None if prior is None or self._empirical else Prior.fixed(prior)  # type: ignore[arg-type]
         if self._prior is not None and self._prior.values.ndim > 1:
             raise ValueError("A prior for each sample belongs to its batch: use update(logits, target, prior).")
+        self._is_captured = False
+        # A MetricCollection merges metrics whose states agree after one batch, so the state tells the options apart.
+        options = repr((self._prior and self._prior.values.tolist(), ignore_index, unit)).encode()
+        self.add_state("options", torch.tensor(list(zlib.crc32(options).to_bytes(4))), dist_reduce_fx="max")
         # A lone zero adds to the sums of any number of classes, which only the first batch tells.
         self.add_state("sums", torch.zeros(1), dist_reduce_fx="sum")
         if reduction == "none" or self._empirical:
@@ -104,6 +109,8 @@ class LabelInformationMetric(Metric):
             check_parts(parts, logits)
             parts = LabelInformation._make(map(Tensor.detach, parts))
         sums, classes = self._sums_for(logits), logits.shape[1]
+        if logits.is_cuda and not torch.compiler.is_compiling() and torch.cuda.is_current_stream_capturing():
+            self._is_captured = True
         primitive.tally(sums, parts, target, classes, self.ignore_index)
         if belief is not None and prior is not None:
             excess = figures.excess_of(
@@ -119,16 +126,15 @@ class LabelInformationMetric(Metric):
         """`update` with a batch, and return that batch's own figures."""
         if self.dist_sync_on_step or self._is_synced:
             return super().forward(*args, **kwargs)
-        # torchmetrics' own forward copies every label kept so far, and loses the state if the batch is refused.
-        earlier, kept = self.sums, {name: len(pieces) for name, pieces in self._lists().items()}
-        batch = self.sums = torch.zeros_like(earlier)
+        # torchmetrics' own forward clones every label kept so far, and loses the state if the batch is refused.
+        earlier: dict[str, Any] = {"sums": self.sums} | self._lists()
+        self._set_state({"sums": torch.zeros_like(self.sums)} | {name: [] for name in self._lists()})
         try:
             self.update(*args, **kwargs)
-        finally:
-            if self.sums is batch:
-                self.sums = earlier + batch if earlier.is_inference() else earlier.add_(batch)
-        latest = {name: pieces[kept[name] :] for name, pieces in self._lists().items()}
-        self._forward_cache = self._figures(batch if self.sums.shape == batch.shape else self.sums, **latest)
+            self._forward_cache = self._figures(self.sums, **self._lists())
+        finally:  # into new objects, since the metrics of a collection may share the old ones
+            earlier["sums"] = earlier["sums"].to(self.sums.device)
+            self._set_state({name: state + getattr(self, name) for name, state in earlier.items()})
         return self._forward_cache
 
     def compute(self) -> Figures:
@@ -166,25 +172,37 @@ class LabelInformationMetric(Metric):
     def reset(self) -> None:
         """Forget every batch."""
         sums = self.sums
+        self._set_state({name: [] for name in self._lists()})  # torchmetrics empties them in place, under any wrapper
         super().reset()
-        if sums.is_cuda and not sums.is_inference():  # a captured CUDA graph goes on adding to this memory
+        if self._is_captured:  # a CUDA graph goes on adding to this memory
             self.sums = sums.zero_()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("_computed", "_update_count"):  # set by every update; `nn.Module`'s checks would add a third to it
+            self.__dict__[name] = value
+        else:
+            super().__setattr__(name, value)
 
     def _sums_for(self, logits: Tensor) -> Tensor:
         sums, device, length = self.sums, logits.device, figures.sums_length(logits.shape[1])
-        if sums.device == device and sums.numel() == length:
+        fits = sums.device == device and sums.numel() == length
+        if fits and (torch.compiler.is_compiling() or not sums.is_inference()):
             return sums
-        if sums.numel() > 1 and self._update_count > 1:
+        if not fits and sums.numel() > 1:
             raise ValueError(
                 f"This batch has {logits.shape[1]} classes on {device} but earlier ones had "
                 f"{len(sums) - figures.sums_length(0)} on {sums.device}; call reset(), or use one metric for each."
             )
         with torch.inference_mode(False):  # validation may create what training updates
-            self.to(device).sums = torch.zeros(length, dtype=_widest(device), device=device)
+            self.to(device).sums = sums.clone() if fits else torch.zeros(length, dtype=_widest(device), device=device)
         return self.sums
 
+    def _set_state(self, state: dict[str, Any]) -> None:
+        for name, value in state.items():
+            setattr(self, name, value)
+
     def _lists(self) -> dict[str, list[Tensor]]:
-        return {name: getattr(self, name) for name in self._defaults if name != "sums"}
+        return {name: getattr(self, name) for name in ("rows", "soft_labels") if name in self._defaults}
 
     def _figures(self, sums: Tensor, rows: Sequence[Tensor] = (), soft_labels: Sequence[Tensor] = ()) -> Figures:
         if len(sums) == 1:
@@ -208,7 +226,7 @@ class LabelInformationMetric(Metric):
         """Unlike torchmetrics' own, this serves a rank that saw no batch and so knows neither classes nor dtype."""
         if self._cache is not None:
             self._cache["sums"] = self.sums  # the same memory again afterwards, for CUDA graphs
-        for name, state in self.metric_state.items():
+        for name, state in ({"sums": self.sums} | self._lists()).items():
             flat = self._joined(state if isinstance(state, list) else [state])
             gathered = dist_sync_fn(flat, group=process_group or self.process_group)
             setattr(self, name, gathered if isinstance(state, list) else pad_sequence(gathered).sum(1))

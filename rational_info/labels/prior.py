@@ -32,10 +32,8 @@ class Prior:
         if values.ndim == 0 or values.shape[min(1, values.ndim - 1)] == 0:
             raise ValueError(f"A prior needs a probability for each class; got shape {tuple(values.shape)}.")
         _check(values)
-        if values.ndim == 1:
-            values = values.to(working_dtype(values))
-            values = values / values.sum()
-        self.values = values
+        values = values.to(working_dtype(values))
+        self.values = values / values.sum(min(1, values.ndim - 1), keepdim=True)
         self._converted: dict[tuple[torch.device, torch.dtype], Tensor] = {}
 
     @classmethod
@@ -52,7 +50,7 @@ class Prior:
                 f"got {tuple(values.shape)}."
             )
         key = logits.device, working_dtype(logits)
-        if values.ndim == 1 or values.device != logits.device or not values.is_floating_point():
+        if values.ndim == 1 or values.device != logits.device:
             if is_traced():
                 values = values.to(*key)
             elif (converted := self._converted.get(key)) is not None:
