@@ -25,7 +25,8 @@ def class_columns(table: Table, labels: Labels, free: list[str], chosen: Sequenc
         named = _named_after_labels(table, names, labels, logits)
         return {name: named.get(name, spelling(name)) for name in names}
     rows = np.linspace(0, len(labels) - 1, min(len(labels), _ROWS_TRIED)).astype(int)
-    free = [name for name in free if np.shape(table.columns[name]) == (len(labels),) and not name.startswith(UNNAMED)]
+    shapes = {name: cells.shape for name, cells in table.columns.items() if cells is not None}
+    free = [name for name in free if shapes.get(name) == (len(labels),) and not name.startswith(UNNAMED)]
     tried = {name: numbers(table[name][rows]) for name in free}
     numeric = [name for name in free if np.isnan(tried[name]).mean() < 0.5 or key(name) in labels.keys]
     named = _named_after_labels(table, numeric, labels, logits)

@@ -110,7 +110,7 @@ def _from_table(path: Path, options: Options) -> Source:
     predictions = read_predictions(table, labels, free, options.classes, options.logits)
     given, classes = labels.matched(predictions.classes)
     ids = None if contents.id is None else contents.ids
-    values = {"logits" if predictions.logits else "probs": predictions.values}
+    values: dict[str, Any] = {"logits" if predictions.logits else "probs": predictions.values}
     try:
         result = audit(given, **values, ids=ids, classes=classes)
     except ValueError as error:
