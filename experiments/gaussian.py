@@ -76,7 +76,8 @@ class Model:
         means = (added * sources + noise).cumsum(1) * (self.stddevs[:, None] / self.noise) ** 2
         posteriors = [_isotropic(means[:, view], stddev) for view, stddev in enumerate(self.stddevs.tolist())]
         prior = _isotropic(truth.new_zeros(2), 1)
-        bits = [theory.information(view, posteriors[0], prior) for view in (*posteriors, theory.Observed(truth))]
+        views: list[MultivariateNormal | theory.Observed] = [*posteriors, theory.Observed(truth)]
+        bits = [theory.information(view, posteriors[0], prior) for view in views]
         return Run(truth, means, torch.stack(bits, dim=1))
 
 
@@ -128,7 +129,7 @@ def run(settings: GaussianSettings) -> Result:
     # Two truths that the prior finds equally ordinary, so that neither set of samples is suspect alone.
     first_truth, truth = torch.tensor([[[-1.2, 0.8]], [[1.2, -0.8]]], dtype=torch.float64)
     examples = {
-        "typical": runs.select((_last_view(runs) - model.mutual_information()).abs().argmin()),
+        "typical": runs.select((runs.bits - model.mutual_information()).abs().amax(1).argmin()),
         "minimum": min(extremes, key=lambda example: float(_last_view(example))),
         "maximum": max(extremes, key=lambda example: float(_last_view(example))),
         "inconsistent": model.simulate(first_truth, truth, generator).select(0),

@@ -173,6 +173,12 @@ def test_zeros_and_infinities(t):
     assert torch.autograd.grad(outside[1], shape)[0].isfinite()
 
 
+def test_small_chances_keep_their_digits(t):
+    chances = t([1e-300, 1e-17, 1e-9, 0.3, 1 - 1e-12, 1])
+    surprise = theory.realization_information(0, td.Bernoulli(chances), "nat")
+    assert_close(surprise, -(-chances).log1p(), rtol=1e-14, atol=0)
+
+
 def test_weighted_samples_and_improper_beliefs(t):
     view = Samples(t([1, 2, -5]), [3, 1, 0])
     assert_close(information(view, LogDensity(lambda z: -z.log()), 1), t(-0.25))
@@ -185,6 +191,7 @@ def test_large_batches_half_precision_and_vmap(device):
     expected = torch.from_numpy(stats.entropy(p.cpu(), q[0].cpu(), axis=-1)).to(p)
     assert_close(theory.kl_divergence(p, q[0], "nat"), expected)
     assert_close(torch.vmap(theory.entropy)(p[:5]), theory.entropy(p[:5]))
+    assert float(theory.entropy(td.Categorical(logits=p.new_zeros(1000).bfloat16()))) == pytest.approx(9.9658, 1e-5)
     assert theory.entropy(p[:0]).shape == (0,)
     assert theory.entropy(p[:5].half()).dtype == theory.entropy(td.Normal(0, p[0].half())).dtype == torch.float32
 

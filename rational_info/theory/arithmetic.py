@@ -32,7 +32,9 @@ def log(values: Tensor) -> Tensor:
 def log_complement(values: Tensor) -> Tensor:
     """log(1 − values), with the same care at 1."""
     if not values.requires_grad:
-        return (-values).log1p()
+        # A logarithm corrected for the rounding of its argument is as accurate as log1p, and faster on a CPU.
+        rounded = 1 - values
+        return rounded.log() + ((1 - rounded - values) / rounded).nan_to_num(0)
     below = values < 1
     return (-values.where(below, 0)).log1p().where(below, -math.inf)
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.distributions import Bernoulli, Distribution
+from torch.distributions import Bernoulli, Categorical, Distribution
 
 from rational_info.theory.arithmetic import everywhere, is_non_negative
 from rational_info.theory.beliefs import LogDensity, Samples, Table, as_table, as_tensor, has_dtype, is_table
@@ -138,6 +138,10 @@ def _moved(part: Any, dtype: torch.dtype, device: torch.device) -> Any:
     members = {name: _moved(member, dtype, device) for name, member in vars(part).items()}
     if all(members[name] is member for name, member in vars(part).items()):
         return part
+    if isinstance(part, Categorical):  # made anew, since it was normalized only to its old precision
+        table = as_table(part)
+        values = table.values.to(device, dtype)
+        return Categorical(logits=values) if table.is_log else Categorical(values)
     moved = copy.copy(part)
     vars(moved).update(members)
     given = next((name for name in ("probs", "logits") if vars(part).get(name, 0) is vars(part).get("_param")), None)

@@ -67,7 +67,7 @@ def mutual_information(joint: Joint, unit: Unit = "bit", *, split: int | None = 
         tensor(1.)
     """
     (pairs,) = _joints(split, joint)
-    if isinstance(pairs, MultivariateNormal):
+    if split is not None:
         is_z = torch.arange(pairs.event_shape[0], device=pairs.loc.device) < split
         apart = pairs.covariance_matrix * (is_z[:, None] == is_z)
         return kl_divergence(pairs, MultivariateNormal(pairs.loc, apart, validate_args=False), unit)
@@ -84,21 +84,23 @@ def conditional_information(
     The arguments are joint distributions of z and w, as for `mutual_information`. A belief may also be a number:
     ``conditional_information(joint, 1, joint)`` is conditional entropy.
     """
-    joints = _joints(split, view, updated, initial)
-    if split is not None:
-        first = [1 if isinstance(joint, float) else _marginal(joint, split) for joint in joints]
-        return information(*joints, unit) - information(*first, unit)
-    weights, *beliefs = joints
-    conditionals = [belief if isinstance(belief, float) else _conditional(belief) for belief in beliefs]
-    return information(weights.values.flatten(-2), *conditionals, unit)
+    r, q1, q0 = _joints(split, view, updated, initial)
+    if split is None:
+        return information(r.values.flatten(-2), _conditional(q1), _conditional(q0), unit)
+    about_z = information(_marginal(r, split), _marginal(q1, split), _marginal(q0, split), unit)
+    return information(r, q1, q0, unit) - about_z
 
 
-def _conditional(pairs: Table) -> LogDensity:
+def _conditional(pairs: Table | float) -> LogDensity | float:
+    if isinstance(pairs, float):
+        return pairs
     marginal = logsumexp(pairs.log, -1)[..., None]
     return LogDensity((pairs.log - marginal.masked_fill(marginal == -math.inf, 0)).flatten(-2))
 
 
-def _marginal(joint: MultivariateNormal, split: int) -> MultivariateNormal:
+def _marginal(joint: MultivariateNormal | float, split: int) -> MultivariateNormal | float:
+    if isinstance(joint, float):
+        return 1.0
     factor = scale_tril(joint)[..., :split, :split]
     return MultivariateNormal(joint.loc[..., :split], scale_tril=factor, validate_args=False)
 

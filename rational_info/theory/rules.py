@@ -49,7 +49,7 @@ def register_cross_entropy(view: Types, belief: Types) -> Callable[[Rule], Rule]
 
 
 @cache
-def rules_for(*types: type) -> list[Callable[..., Any]]:
+def rules_for(types: tuple[type, ...]) -> list[Callable[..., Any]]:
     matches = [(sum(map(_distance, types, wanted)), rule) for wanted, rule in _rules]
     return [rule for distance, rule in sorted(matches, key=lambda match: match[0]) if distance < math.inf]
 
