@@ -4,6 +4,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
+from PIL import Image
 from prediction_files import CLASSES, WRONG, command, numbered, predictions
 from werkzeug.serving import BaseWSGIServer
 
@@ -64,6 +65,19 @@ def test_a_saved_record_is_audited_with_names_and_samples():
     assert pd.read_csv("out/suspects.csv")["id"].tolist() == recorder.record().audit().flagged_ids.tolist()
     assert f"Note {WRONG[0]}," in Path("out/report.html").read_text(encoding="utf-8")
     assert "2 names for 3" in command("audit run.parquet --classes cat,dog").stderr
+
+
+@pytest.mark.parametrize("path", ["img/a.png", "img\\a.png", "set/img/a.png"])
+def test_image_paths_are_shown_and_other_files_are_not(path):
+    Path("set/img").mkdir(parents=True)
+    Image.new("L", (4, 4)).save("set/img/a.png")
+    Path("set/key.png").write_text("secret")
+    FRAME.assign(image=["key.png" if row == WRONG[0] else path for row in range(200)]).to_csv("set/data.csv")
+    command("audit set/data.csv")
+    html = (OUT / "report.html").read_text(encoding="utf-8")
+    assert html.count("data:image/png") == len(pd.read_csv(OUT / "suspects.csv")) - 1
+    assert "Cannot read key.png as an image" in html
+    assert "secret" not in html
 
 
 def test_the_terminal_shows_text_as_text():

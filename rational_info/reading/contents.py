@@ -1,5 +1,6 @@
 """What a table says of the samples themselves: their ids, and their text or images."""
 
+import os
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
@@ -90,10 +91,12 @@ class Contents:
         return {role: as_text(values).fillna("").to_numpy(object) for role, values in cells.items()}
 
     def sample(self, id: Any) -> dict[str, Any]:
-        """The text and image of one sample. An image's path starts from the table's folder."""
+        """The text and image of one sample. A path starts from the table's folder or the working one."""
         image = None if self.image is None else self.table[self.image][self.index.get_loc(id)]
         if isinstance(image, dict):  # how Hugging Face datasets store one
             image = image.get("bytes") or image.get("path")
         if isinstance(image, str):
-            image = self.table.path.parent / Path(image.strip().replace("\\", "/"))
+            path = Path(image.strip().replace("\\", "/"))
+            beside = self.table.path.parent / path
+            image = beside if os.path.isfile(beside) else path
         return {"text": self.cells([id]).get("text", [None])[0], "image": image}
