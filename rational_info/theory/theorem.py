@@ -46,7 +46,8 @@ def information(view: View, updated: Belief, initial: Belief, unit: Unit = "bit"
 def exact_nats(view: Any, updated: Any, initial: Any) -> Tensor:
     """Theorem 1 on arguments that have been prepared."""
     if not is_listed(view):
-        for rule in rules_for((type(view), type(updated), type(initial))):
+        types: tuple[type, ...] = type(view), type(updated), type(initial)
+        for rule in rules_for(types):
             if (nats := rule(view, updated, initial)) is not NotImplemented:
                 return nats
     if is_enumerable(view):
