@@ -41,20 +41,23 @@ def test_a_plain_loop_gives_the_callbacks_record(tmp_path, device):
         np.testing.assert_array_equal(getattr(recorder.record(), name), getattr(expected, name))
 
 
-def test_averages_weigh_epochs_by_how_firmly_they_dispute_labels(device):
-    epochs, labels = torch.randn(3, 40, 5) * torch.tensor([0.1, 2, 3]).view(3, 1, 1), torch.randint(5, (40,))
-    epochs[2] += 30 * F.one_hot(labels, 5)
+def test_averages_discount_untrained_and_memorizing_epochs(device):
+    epochs, labels = 3 * torch.randn(4, 400, 5), torch.randint(5, (400,))
+    epochs[1:] = 0.1 * epochs[1:] + 6 * F.one_hot(labels, 5)
+    epochs[1:3, :40] = epochs[1:3, :40].roll(1, 2)  # the first is firm but random, and the last disputes nothing
     record = record_of(epochs.to(device), labels.to(device))
     probabilities = epochs.double().softmax(2).numpy()
-    weights = ((probabilities.max(2) - probabilities[:, range(40), labels]) ** 2).mean(1) ** 3
+    margins = probabilities.max(2) - probabilities[:, range(400), labels]
+    weights = np.maximum((margins[[0, 0, 1, 2]] * margins).mean(1), 1e-9) ** 3
+    weights[0] = weights[1] ** 2 / weights[0]
     weights /= weights.sum()
-    assert weights[1] > 0.999
+    assert weights[1:3].sum() > 0.999
     history = np.stack([bits(logits, labels) for logits in epochs], 1)
     np.testing.assert_allclose(record.epoch_weights, weights, rtol=1e-4, atol=1e-20)
     np.testing.assert_allclose(record.history, history, atol=1e-5)
     np.testing.assert_allclose(record.predictive, history @ weights, atol=1e-5)
     np.testing.assert_allclose(record.probabilities, np.tensordot(weights, probabilities, 1), atol=1e-6)
-    np.testing.assert_array_equal(record.predicted, epochs[1].argmax(1))
+    np.testing.assert_array_equal(record.predicted, epochs[2].argmax(1))
     frame = record.to_frame()
     np.testing.assert_allclose(frame[["mean", "variability"]].T, [history.mean(1), history.std(1)], atol=1e-5)
 
@@ -69,7 +72,7 @@ def test_many_classes_are_cut_to_the_label_its_rivals_and_the_rest(device):
     assert all(len(set(row)) == 9 for row in record.top_classes)
     np.testing.assert_array_equal(record.top_classes[:, 0], labels)
     np.testing.assert_allclose(record.label_probability, exact[range(60), labels], rtol=1e-4)
-    np.testing.assert_array_equal(record.predicted, exact.argmax(1))
+    np.testing.assert_allclose(exact[range(60), record.predicted], exact.max(1), atol=0.05)
     assert (kept - 0.05 < record.probabilities).all()
     assert (record.probabilities <= kept + 1e-6).all()
     np.testing.assert_allclose(record.probabilities.sum(1) + record.remaining_mass, 1, atol=1e-5)

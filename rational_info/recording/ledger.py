@@ -10,18 +10,14 @@ from rational_info.recording.record import Record, label_probability
 from rational_info.recording.visits import Visits, check_same_labels, check_same_task
 
 _ROWS_AT_A_TIME = 1 << 14
+_LEAST_DISPUTE = 1e-9  # so that epochs which dispute nothing count alike
 
 
-def epoch_weight(visits: Visits) -> float:
-    """How much an epoch counts in the averages: the more firmly it disputes labels, the more.
-
-    An untrained model disputes nothing firmly, and one that has memorized its labels disputes nothing at all.
-    The power makes the weights of any number of such epochs add up to little.
-    """
+def _margins(visits: Visits) -> np.ndarray:
+    """How firmly the model disputes each label: the likeliest class's probability less the label's."""
     probabilities = visits["probabilities"]
     likeliest = torch.from_numpy(probabilities).amax(1).numpy()  # NumPy is slow along a short axis
-    margin = likeliest - label_probability(probabilities, visits.columns.get("classes"), visits["labels"])
-    return max(float(np.square(margin).mean(dtype=np.float64)), 1e-9) ** 3
+    return likeliest - label_probability(probabilities, visits.columns.get("classes"), visits["labels"])
 
 
 class Ledger:
@@ -41,7 +37,7 @@ class Ledger:
         if not self.epochs:
             self._num_classes, self._samples = visits.num_classes, _blank_rows(visits, np.arange(0), 0)
         rows = self._rows_for(visits)
-        samples, weight = self._samples, epoch_weight(visits)
+        samples, weight = self._samples, self._weigh(rows, _margins(visits))
         for start in range(0, len(visits), _ROWS_AT_A_TIME):
             chunk = slice(start, start + _ROWS_AT_A_TIME)
             self._average(rows[chunk], {name: column[chunk] for name, column in visits.columns.items()}, weight)
@@ -95,6 +91,25 @@ class Ledger:
             if name in self._samples and name in visits.columns:
                 check_same_labels(visits["ids"][visited], self._samples[name][rows], visits[name][visited], what)
 
+    def _weigh(self, rows: np.ndarray, margins: np.ndarray) -> float:
+        """An epoch counts by how firmly it disputes the labels that were disputed at their previous visit too.
+
+        An untrained or unsteady model's disputes do not recur, and one that has memorized its labels has none.
+        The cube makes the weights of any number of such epochs add up to little.
+        """
+        products = margins * self._samples["margin"][rows]
+        self._samples["margin"][rows] = margins
+        products = products[~np.isnan(products)]
+        recurring = max(float((products if len(products) else margins**2).mean(dtype=np.float64)), _LEAST_DISPUTE)
+        weight = recurring**3
+        if len(self._weights) == 1 and len(products):
+            # The first epoch had none before it. It counts as the second does, less so if its disputes did not last.
+            first = weight * min(1, weight / self._weights[0])
+            for name in "weight", "predictive", "total":
+                self._samples[name] *= first / self._weights[0]
+            self._weights[0] = first
+        return weight
+
     def _average(self, rows: np.ndarray, visits: dict[str, np.ndarray], weight: float) -> None:
         samples = self._samples
         # Neighbouring rows, as when every sample is visited, are quicker to reach as a slice.
@@ -126,7 +141,8 @@ def _blank_rows(visits: Visits, rows: np.ndarray, first_slot: int) -> dict[str, 
     copied = {name: visits[name][rows] for name in {"ids", "labels", "base_ids", "classes"} & visits.columns.keys()}
     sums = {name: np.zeros(len(rows)) for name in ("weight", "predictive", "total")}
     probabilities = np.zeros((len(rows), visits["probabilities"].shape[1]), np.float32)
-    return copied | sums | {"probabilities": probabilities, "slot": first_slot + np.arange(len(rows))}
+    margins, slots = np.full(len(rows), np.nan, np.float32), first_slot + np.arange(len(rows))
+    return copied | sums | {"probabilities": probabilities, "margin": margins, "slot": slots}
 
 
 def _add_cut(

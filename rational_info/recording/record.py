@@ -6,7 +6,7 @@ from functools import cached_property
 from importlib import import_module
 from os import PathLike
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
     from pandas import DataFrame
+
+    from rational_info.detection import Audit
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -83,6 +85,10 @@ class Record:
         finite = np.isfinite(self.mean)
         centre = np.where(finite, self.mean, 0)
         return np.sqrt(self._mean_over_epochs(lambda column: np.square(column - centre)))
+
+    def audit(self, classes: Any = None, *, prior: Any = "empirical") -> "Audit":
+        """Find the labels that are probably wrong. `classes` names the classes, and `prior` is as in `ri.audit`."""
+        return import_module("rational_info.detection.auditing").audit_record(self, classes, prior)
 
     def to_frame(self) -> "DataFrame":
         """A pandas table with a row per sample."""
