@@ -12,7 +12,7 @@ from rational_info.theory.densities import log_density
 from rational_info.theory.inputs import batch_shape, broadcast, check_shapes, harmonize
 
 #: On a CPU, temporaries of this many elements stay in the cache, and the allocator reuses them.
-_BLOCK = 2**18
+_BLOCK = 2**17
 
 
 def is_listed(view: Any) -> bool:
