@@ -1,15 +1,18 @@
 """From labels and predictions to an audit."""
 
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from rational_info.detection.belief import first_belief
-from rational_info.detection.evidence import Evidence, as_predictions, gather_evidence
-from rational_info.detection.inputs import UNLABELLED, Classes, as_array, as_column, checked_ids
-from rational_info.detection.result import Assessment, Audit
-from rational_info.labels.prior import Prior
+from rational_info.detection.assessment import assess
+from rational_info.detection.evidence import as_predictions, gather_evidence, recorded_evidence
+from rational_info.detection.inputs import Classes, as_column, checked_ids
+from rational_info.detection.result import Audit
+
+if TYPE_CHECKING:
+    from rational_info.recording.record import Record
 
 
 def audit(
@@ -54,33 +57,10 @@ def audit(
     labels = as_column(labels, "labels", rows)
     named = Classes.of(labels, count, classes, ignore_index)
     columns, ids = named.columns(labels), checked_ids(ids, rows)
-    return audit_evidence(gather_evidence(columns, table, logits is not None), ids, named, prior)
+    return Audit(assess(gather_evidence(columns, table, logits is not None), ids, named, prior))
 
 
-def audit_evidence(evidence: Evidence, ids: np.ndarray, classes: Classes, prior: Any) -> Audit:
-    """Audit predictions that are already checked and cut down."""
-    if (evidence.labels == UNLABELLED).all():
-        raise ValueError("No sample has a label, so there is nothing to audit.")
-    predictive = _predictive_bits(evidence, prior)
-    belief, alternative, share = first_belief(evidence)
-    return Audit(Assessment(ids, classes, evidence.labels, predictive, alternative, share, belief, []))
-
-
-def _predictive_bits(evidence: Evidence, prior: Any) -> np.ndarray:
-    labelled, count = evidence.labels != UNLABELLED, len(evidence.class_mass)
-    labels = evidence.labels[labelled]
-    if prior is None:
-        expected = np.full(len(labels), 1 / count)
-    elif isinstance(prior, str) and prior == "empirical":
-        expected = np.bincount(labels)[labels] / len(labels)
-    else:
-        values = as_array(Prior(prior if isinstance(prior, str) else as_array(prior)).values)
-        if values.shape not in ((count,), (len(labelled), count)):
-            raise ValueError(f"prior must have shape ({count},) or ({len(labelled)}, {count}); got {values.shape}.")
-        expected = values[labels] if values.ndim == 1 else values[labelled.nonzero()[0], labels]
-        if not expected.all():
-            row = labelled.nonzero()[0][expected.argmin()]
-            raise ValueError(f"The prior rules out the label in row {row}. Give its class some probability.")
-    bits = np.zeros(len(labelled), np.float32)
-    bits[labelled] = (evidence.log_label[labelled] - np.log(expected.astype(np.float32))) / np.log(2)
-    return bits
+def audit_record(record: "Record", classes: Any = None, prior: Any = "empirical") -> Audit:
+    """What `Record.audit` does."""
+    named = Classes.of(record.labels, record.num_classes, classes, ignore_index=-100)
+    return Audit(assess(recorded_evidence(record), record.ids, replace(named, values=np.arange(len(named))), prior))

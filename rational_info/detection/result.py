@@ -1,39 +1,19 @@
 """The result of an audit, and its review."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
 
-from rational_info.detection.belief import Belief
-from rational_info.detection.inputs import UNLABELLED, Classes, as_array, as_column
+from rational_info.detection.assessment import Assessment
+from rational_info.detection.inputs import UNLABELLED, as_array, as_column
 
 # Advice is to act unseen only where that is right nine times in ten.
 _SURE = 0.9
 _ADVICE = np.array(["keep", "review", "relabel"])
-
-
-@dataclass(frozen=True)
-class Assessment:
-    """All that is known before any answer, shared by an audit and its reviews. Labels are columns here."""
-
-    ids: np.ndarray
-    classes: Classes
-    labels: np.ndarray
-    predictive: np.ndarray
-    alternative: np.ndarray
-    p_alternative_if_wrong: np.ndarray
-    belief: Belief
-    findings: list[str]
-
-    @cached_property
-    def index(self) -> pd.Index:
-        return pd.Index(self.ids)
 
 
 class Audit:
@@ -59,7 +39,7 @@ class Audit:
         self._answered = np.array(list(self._answers), dtype=np.int64)
         self._truth = np.array(list(self._answers.values()), dtype=np.int64)
         self._wrong = self._truth != assessment.labels[self._answered]
-        self._belief = assessment.belief.given(self._answered, self._wrong) if answers else assessment.belief
+        self._belief = assessment.belief.given(self._answered, self._wrong)
         self.ids = assessment.ids
         self.predictive = assessment.predictive
         self.labelled = assessment.labels != UNLABELLED
@@ -94,7 +74,7 @@ class Audit:
     @cached_property
     def p_wrong(self) -> np.ndarray:
         """The probability that each label is wrong. Exactly 0 or 1 once it is answered."""
-        return expit(self._log_odds)
+        return 1 / (1 + np.exp(-self._log_odds, dtype=np.float64))
 
     @cached_property
     def flagged(self) -> np.ndarray:
@@ -126,7 +106,7 @@ class Audit:
     @cached_property
     def wrong_interval(self) -> tuple[int, int]:
         """A 90% credible interval for the number of wrong labels."""
-        low, high = np.add(self._belief.count_interval(self._open_rows), self._wrong.sum())
+        low, high = self._belief.count_interval(np.flatnonzero(self.labelled & ~self.reviewed)) + self._wrong.sum()
         return int(min(low, self.expected_wrong)), int(np.ceil(max(high, self.expected_wrong)))
 
     @property
@@ -231,8 +211,9 @@ class Audit:
 
     def next_to_review(self, count: int = 10, *, skip: Any = ()) -> np.ndarray:
         """The ids of the unanswered samples whose answers would teach most, leaving out the ids in `skip`."""
-        rows = self._open_rows
-        return self.ids[self._belief.most_instructive(rows[~np.isin(rows, self.rows(skip))], _checked_count(count))]
+        is_open = self.labelled & ~self.reviewed
+        is_open[self.rows(skip)] = False
+        return self.ids[self._belief.most_instructive(is_open, _checked_count(count))]
 
     def review(self, ids: Any, wrong: Any = None, labels: Any = None) -> "Audit":
         """A new audit that knows these answers, and has revised its belief about every other sample.
@@ -268,12 +249,8 @@ class Audit:
             raise ValueError(f"Sample {self.ids.item(rows[invalid.argmax()])!r} {reason}")
 
     @cached_property
-    def _open_rows(self) -> np.ndarray:
-        return np.flatnonzero(self.labelled & ~self.reviewed)
-
-    @cached_property
     def _log_odds(self) -> np.ndarray:
-        log_odds = np.where(self.labelled, self._belief.log_odds.astype(np.float64), -np.inf)
+        log_odds = np.where(self.labelled, self._belief.log_odds, -np.inf)
         log_odds[self._answered] = np.where(self._wrong, np.inf, -np.inf)
         return log_odds
 

@@ -1,0 +1,103 @@
+"""Reasons to distrust an audit, and the labels that they put beyond judging."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import coo_array, csr_array
+from scipy.sparse.csgraph import connected_components, min_weight_full_bipartite_matching
+
+from rational_info.detection.evidence import Evidence
+
+_SCARCE = 5
+_NAMES_SHOWN = 20
+
+
+@dataclass(frozen=True)
+class Health:
+    """What the checks found.
+
+    Attributes:
+        findings: For the user.
+        judged: (K,) whether the predictions say anything about labels of this class.
+        column_class: (K,) the class that each column seems to predict.
+    """
+
+    findings: list[str]
+    judged: np.ndarray
+    column_class: np.ndarray
+
+
+def check_health(sample: Evidence, label_counts: np.ndarray, names: list[str]) -> Health:
+    """Check a random sample of the labelled rows."""
+    findings, predicted = [], sample.likeliest()
+    silent = (sample.class_mass == 0) & (label_counts > 0)
+    column_class = _likely_column_order(sample.labels, predicted, sample.classes)
+    moved = column_class != np.arange(sample.classes)
+    judged, disputed = ~silent & ~moved, np.mean(predicted != sample.labels)
+
+    if moved.any():
+        order = f"in the order {_listed(column_class, names)}"
+        if len(names) > _NAMES_SHOWN:
+            order = f"shuffled: {_classes(moved, names)} predict {_listed(column_class[moved], names)}"
+        findings.append(
+            f"The prediction columns seem to be {order}, so labels of the misplaced classes were not judged. "
+            "Reorder the columns, or name them with classes=."
+        )
+    elif _is_uninformative(sample):
+        judged[:] = False
+        findings.append(
+            "The model ignores its input: its predictions say nothing about the labels, so no label was judged. "
+            "Train it further, and check that predictions and labels are in the same row order."
+        )
+    elif disputed <= 0.001 and (sample.label_probs().mean() > 0.98 or (disputed == 0 and len(predicted) >= 1000)):
+        findings.append(
+            "The predictions look memorized: they agree with almost every label, so a lack of flags does not show "
+            "that the labels are clean. Use held-out predictions, or a record of the training run."
+        )
+    elif disputed > 0.5:
+        findings.append(
+            f"The model disputes {disputed:.0%} of the labels, so its own mistakes are hard to tell from theirs. "
+            "Use a better model, or review some samples."
+        )
+    if silent.any():
+        findings.append(
+            f"The predictions are all zero for {_classes(silent, names)}, so those labels were not judged. "
+            "Use a model that was trained on every class."
+        )
+    if (scarce := (label_counts > 0) & (label_counts < _SCARCE)).any():
+        findings.append(
+            f"Scarce classes: there are fewer than {_SCARCE} samples of {_classes(scarce, names)}, "
+            "too few for a model to learn. Check those labels by eye."
+        )
+    return Health(findings, judged, column_class)
+
+
+def _is_uninformative(sample: Evidence) -> bool:
+    """Whether the labels get no more probability on their own rows than chance would give them."""
+    gain = sample.label_probs() - sample.class_mass[sample.labels]
+    return bool(gain.mean() < 1e-6 or (gain.mean() < 0.05 and gain.sum() < 2 * np.linalg.norm(gain)))
+
+
+def _likely_column_order(labels: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
+    """The class of each column: those cycles of the best matching that clearly beat the given order."""
+    given = np.arange(classes)
+    counts = csr_array(coo_array((np.ones(len(labels)), (predicted, labels)), shape=(classes, classes)))
+    # Every column can stay where it is, and prefers to. Each edge gains 1, since a weight of 0 is no edge.
+    weights = counts + csr_array((np.full(classes, 0.5), (given, given)))
+    weights.data += 1
+    matched = min_weight_full_bipartite_matching(weights, maximize=True)[1]
+    cycle = connected_components(csr_array((np.ones(classes), (given, matched)), shape=counts.shape))[1]
+    before = np.bincount(cycle, counts.diagonal())
+    after = np.bincount(cycle, counts[given, matched] - 1)  # any matching wins one row a class by luck
+    rows = np.bincount(cycle[labels], minlength=len(after))
+    clear = (after > 3 * before) & (after > 0.4 * rows) & (after - before > 2 * np.sqrt(after.clip(0) + before))
+    return np.where(clear[cycle], matched, given)
+
+
+def _classes(chosen: np.ndarray, names: list[str]) -> str:
+    return f"{'class' if chosen.sum() == 1 else 'classes'} {_listed(np.flatnonzero(chosen), names)}"
+
+
+def _listed(classes: np.ndarray, names: list[str]) -> str:
+    more = f" and {len(classes) - _NAMES_SHOWN:,} more" if len(classes) > _NAMES_SHOWN else ""
+    return ", ".join(names[k] for k in classes[:_NAMES_SHOWN]) + more
