@@ -224,7 +224,13 @@ class Reversing(Model):
         return [part.flip(0) for part in batch]
 
 
+class Fetching(Model):
+    def training_step(self, dataloader_iter):
+        return cross_entropy_step(self, [part.to(self.device) for part in next(dataloader_iter)[0]])
+
+
 DOUBTFUL = {
+    "step fetches": lambda: (Fetching(), loader()),
     "collate sorts": lambda: (Model(), loader(collate_fn=sorting_collate)),
     "collate sorts in workers": lambda: (Model(), loader(collate_fn=sorting_collate, **FORK)),
     "collate sorts within a class": lambda: (Model(), by_class(sorting_collate)),
