@@ -1,6 +1,5 @@
 """Section 6.2 of the paper: a network trained on right labels finds negative information in wrong ones."""
 
-import json
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -8,11 +7,11 @@ from typing import Any
 
 import pandas as pd
 
-from rational_info.detection import audit
 from rational_info.experiments import ExperimentError, mnist_figures
 from rational_info.experiments.classifier import Epoch, Training, train_and_test
 from rational_info.experiments.digits import Splits, relabel
-from rational_info.experiments.output import write_files
+from rational_info.experiments.figures import to_png
+from rational_info.experiments.output import to_json, write_files
 from rational_info.experiments.settings import MnistSettings
 from rational_info.report.document import render_report
 
@@ -62,8 +61,7 @@ class Result:
         mismatched = len(self.groups()["mismatched"])
         title = f"{self.splits.name}: audit of the test labels, {mismatched:,} of which were made wrong on purpose"
         dark_on_light = 255 - self.splits.test.images
-        record = self.training.test
-        return render_report(audit(record.labels, record.probabilities, ids=record.ids), dark_on_light, title=title)
+        return render_report(self.training.test.audit(), dark_on_light, title=title)
 
     def save(self, out: Path) -> list[str]:
         """Write the report, the figures, the samples and the summary into ``out``, and return the files' names."""
@@ -72,10 +70,10 @@ class Result:
         for name, samples in groups.items():
             figures[f"gallery-{name}.png"] = mnist_figures.gallery(name, samples, self.splits.test.images, dataset)
         figures["partition.png"] = mnist_figures.partition(self.training, dataset)
-        contents = {name: mnist_figures.to_png(figure) for name, figure in figures.items()}
+        contents = {name: to_png(figure) for name, figure in figures.items()}
         contents["report.html"] = self.report()
         contents["samples.csv"] = self.samples().to_csv(index=False).encode()
-        contents["summary.json"] = f"{json.dumps(self.summary(), indent=2)}\n".encode()
+        contents["summary.json"] = to_json(self.summary())
         write_files(out, contents)
         return list(contents)
 
