@@ -1,0 +1,1 @@
+"""Ways to train that follow from the theory."""
