@@ -1,6 +1,5 @@
 """Section 6.1 of the paper: what a first inference taught, as later data come to see it."""
 
-import json
 import math
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -12,7 +11,7 @@ from torch.distributions import MultivariateNormal
 
 from rational_info import theory
 from rational_info.experiments.gaussian_settings import GaussianSettings
-from rational_info.experiments.output import write_files
+from rational_info.experiments.output import to_json, write_files
 
 _VIEWS = 4
 _RUNS_AT_ONCE = 100_000
@@ -111,7 +110,7 @@ class Result:
         """Write the figures and the summary into ``out``, and return the files' names."""
         from rational_info.experiments.gaussian_figures import draw_all  # it imports this module
 
-        contents = draw_all(self) | {"summary.json": f"{json.dumps(self.summary(), indent=2)}\n".encode()}
+        contents = draw_all(self) | {"summary.json": to_json(self.summary())}
         write_files(out, contents)
         return list(contents)
 

@@ -9,8 +9,8 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Circle
 from matplotlib.ticker import MaxNLocator
 
+from rational_info.experiments.figures import titled, to_png
 from rational_info.experiments.gaussian import Model, Result, Run
-from rational_info.experiments.mnist_figures import _titled, to_png
 from rational_info.report.plots import BLUE, GREY, ORANGE, VERMILION
 
 # The radii that part a standard normal in the plane into ten rings of equal probability.
@@ -35,7 +35,7 @@ def draw_all(result: Result) -> dict[str, bytes]:
 def prior(model: Model) -> Figure:
     """Figure 4."""
     expected = f"{model.first_samples:,} samples are expected to give {model.mutual_information():.2f} bits about θ"
-    figure = _titled("Belief before any data, in deciles", expected, height=4.4)
+    figure = titled("Belief before any data, in deciles", expected, height=4.4)
     spread = math.hypot(1, model.noise)
     panels = ("Prior", "θ", 1.0, BLUE), ("Prior predictive", "y", spread, ORANGE)
     for ax, (title, symbol, stddev, colour) in zip(figure.subplots(1, 2), panels, strict=True):
@@ -48,7 +48,7 @@ def prior(model: Model) -> Figure:
 
 def sequence(model: Model, run: Run, title: str) -> Figure:
     """Figures 5, 7, 8 and 9."""
-    figure = _titled(title, "Information from the prior to the first inference, in each view", height=3.5)
+    figure = titled(title, "Information from the prior to the first inference, in each view", height=3.5)
     means, stddevs, truth = run.means.numpy(), model.stddevs.tolist(), run.truth.numpy()
     inside_prior = truth * min(1, _DECILES[-3] / math.hypot(*truth))  # keeps some of its rings in sight
     points = np.vstack([means, truth, inside_prior])
@@ -74,7 +74,7 @@ def sequence(model: Model, run: Run, title: str) -> Figure:
 def histograms(result: Result) -> Figure:
     """Figure 6."""
     bits, model = result.bits.numpy(), result.model
-    figure = _titled("Later views can find that the first inference misled", f"{len(bits):,} runs", height=3.7)
+    figure = titled("Later views can find that the first inference misled", f"{len(bits):,} runs", height=3.7)
     expected = model.mutual_information()
     span = bits.min(), bits.max()
     titles = [*(f"{count:,.0f} samples" for count in model.counts.tolist()), "Realization"]

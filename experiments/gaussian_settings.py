@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from rational_info.experiments.settings import Settings, _allowing
+from rational_info.experiments.settings import Settings, a_seed, allowing
 
 
 @dataclass(frozen=True)
@@ -11,7 +11,7 @@ class GaussianSettings(Settings):
 
     defaults = "gaussian.yaml"
 
-    seed: int = _allowing("a whole number from 0 to 4,294,967,295", lambda value: 0 <= value < 2**32)
-    runs: int = _allowing("a whole number from 100 to 50,000,000", lambda value: 100 <= value <= 5 * 10**7)
-    noise: float = _allowing("a number from 0.01 to 100", lambda value: 0.01 <= value <= 100)
-    first_samples: int = _allowing("a whole number from 1 to 10,000", lambda value: 1 <= value <= 10**4)
+    seed: int = a_seed()
+    runs: int = allowing("a whole number from 100 to 50,000,000", lambda value: 100 <= value <= 5 * 10**7)
+    noise: float = allowing("a number from 0.01 to 100", lambda value: 0.01 <= value <= 100)
+    first_samples: int = allowing("a whole number from 1 to 10,000", lambda value: 1 <= value <= 10**4)

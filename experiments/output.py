@@ -1,9 +1,11 @@
 """Writing an experiment's files without putting earlier results at risk."""
 
+import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from rational_info.experiments import ExperimentError
 
@@ -12,6 +14,10 @@ def check_writable(out: Path) -> None:
     """Create the folder and try it, so that a bad one fails before the work rather than after."""
     with _staging(out):
         pass
+
+
+def to_json(summary: Mapping[str, Any]) -> bytes:
+    return f"{json.dumps(summary, indent=2)}\n".encode()
 
 
 def write_files(out: Path, contents: Mapping[str, bytes]) -> None:

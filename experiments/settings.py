@@ -14,16 +14,21 @@ import yaml
 from rational_info.experiments import ExperimentError
 
 
-def _allowing(wording: str, accepts: Callable[[Any], bool]) -> Any:
+def allowing(wording: str, accepts: Callable[[Any], bool]) -> Any:
+    """A field of `Settings`. ``wording`` completes the error "Setting ... must be"."""
     return field(metadata={"wording": wording, "accepts": accepts})
 
 
-def _count() -> Any:
-    return _allowing("a whole number from 1 to 1,000,000,000", lambda value: 1 <= value <= 10**9)
+def a_seed() -> Any:
+    return allowing("a whole number from 0 to 4,294,967,295", lambda value: 0 <= value < 2**32)
 
 
-def _share() -> Any:
-    return _allowing("a number above 0 and at most 1", lambda value: 0 < value <= 1)
+def a_count() -> Any:
+    return allowing("a whole number from 1 to 1,000,000,000", lambda value: 1 <= value <= 10**9)
+
+
+def a_share() -> Any:
+    return allowing("a number above 0 and at most 1", lambda value: 0 < value <= 1)
 
 
 @dataclass(frozen=True)
@@ -62,16 +67,16 @@ class MnistSettings(Settings):
 
     defaults = "mnist.yaml"
 
-    seed: int = _allowing("a whole number from 0 to 4,294,967,295", lambda value: 0 <= value < 2**32)
-    accelerator: str = _allowing("auto, cpu or cuda", lambda value: value in ("auto", "cpu", "cuda"))
-    relabel_fraction: float = _share()
-    batch_size: int = _count()
-    dropout: float = _allowing("a number from 0 up to, but below, 1", lambda value: 0 <= value < 1)
-    learning_rate: float = _share()
-    half_life_steps: int = _count()
-    max_epochs: int = _count()
-    patience: int = _count()
-    min_gain_bits: float = _allowing("a finite number, 0 or more", lambda value: 0 <= value < math.inf)
+    seed: int = a_seed()
+    accelerator: str = allowing("auto, cpu or cuda", lambda value: value in ("auto", "cpu", "cuda"))
+    relabel_fraction: float = a_share()
+    batch_size: int = a_count()
+    dropout: float = allowing("a number from 0 up to, but below, 1", lambda value: 0 <= value < 1)
+    learning_rate: float = a_share()
+    half_life_steps: int = a_count()
+    max_epochs: int = a_count()
+    patience: int = a_count()
+    min_gain_bits: float = allowing("a finite number, 0 or more", lambda value: 0 <= value < math.inf)
 
 
 def _read_mapping(path: Path) -> dict[Any, Any]:
