@@ -278,7 +278,7 @@ class LabelInformationCallback(lightning.pytorch.Callback, pytorch_lightning.Cal
     def _log(self, pl_module: Any, means: dict[str, float]) -> None:
         with self._doubts.instead_of_errors("logging"):
             # All ranks have the same means; they are synchronized only because Lightning warns otherwise.
-            pl_module.log_dict(dict(sorted(means.items())), sync_dist=True, batch_size=1)
+            pl_module.log_dict(dict(sorted(means.items())), sync_dist=True, batch_size=1, add_dataloader_idx=False)
 
     def _log_histograms(self, stage: Stage, trainer: Any, is_new: bool, is_last: bool) -> None:
         for loader, bits in stage.latest_bits.items() if stage.run.writes else ():
