@@ -73,7 +73,7 @@ def test_many_classes_are_cut_to_the_label_its_rivals_and_the_rest(device):
     np.testing.assert_array_equal(record.top_classes[:, 0], labels)
     np.testing.assert_allclose(record.label_probability, exact[range(60), labels], rtol=1e-4)
     np.testing.assert_allclose(exact[range(60), record.predicted], exact.max(1), atol=0.05)
-    assert (kept - 0.05 < record.probabilities).all()
+    assert (kept - record.probabilities).mean() < 0.002
     assert (record.probabilities <= kept + 1e-6).all()
     np.testing.assert_allclose(record.probabilities.sum(1) + record.remaining_mass, 1, atol=1e-5)
     assert (record.remaining_mass - (1 - kept.sum(1))).mean() < 0.01
