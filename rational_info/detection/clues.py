@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from scipy.special import expit
+from threadpoolctl import ThreadpoolController
 
 from rational_info.detection.evidence import Evidence, best_candidate
 from rational_info.detection.noise import Likelihood, fit_noise_model
@@ -14,6 +15,7 @@ from rational_info.detection.tempering import Temperature
 
 CLUES = ("constant", "noise model's log odds", "margin in the true class", "margin in the prediction")
 _CHUNK_VALUES = 1 << 17
+_THREAD_POOLS = ThreadpoolController()
 
 
 class Judgement(NamedTuple):
@@ -42,7 +44,8 @@ def judge(evidence: Evidence, judged: np.ndarray, fitted: np.ndarray) -> Judgeme
     if len(fitted):
         # A column of zeros is a class that the model does not know, and must not sway the others.
         known = np.flatnonzero((evidence.class_mass > 0) | evidence.is_cut)
-        _apply_noise_model(evidence if len(known) == evidence.classes else evidence.only(known), fitted, found)
+        with _THREAD_POOLS.limit(limits=1, user_api="blas"):  # waking its threads costs more than these products
+            _apply_noise_model(evidence if len(known) == evidence.classes else evidence.only(known), fitted, found)
         found.alternative[:] = known[found.alternative]
     skipped = np.flatnonzero(~judged)
     rest = evidence.take(skipped)

@@ -14,13 +14,13 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 from rational_info.detection.habits import Habits, clarity_weights
-from rational_info.detection.profiles import Profiles
+from rational_info.detection.profiles import Profiles, first_membership
 from rational_info.detection.tempering import Tempered, log_softmax
 
 # What each round of the fit pays for a nat of doubt about the true class, against a nat of the labels' likelihood.
 # A model trained on noisy labels predicts them well as they are, so "no noise" is always a local optimum.
 # Starting with a high cost keeps clear of it unless the labels lead there.
-_DOUBT_COSTS = (0.12, 0.12, 0.02, 0.02)
+_DOUBT_COSTS = (0.15, 0.12, 0.04, 0.025)
 _STEPS = 14
 
 
@@ -144,7 +144,7 @@ def fit_noise_model(rows: Tempered) -> NoiseModel:
         return loss + departure @ departure / 2, step * (gradient + departure / deviation)
 
     position, bounds = np.zeros(len(mean)), np.stack([-8 / step, 8 / step], 1)
-    membership = habitual = np.exp(log_softmax(3 * rows.log_probs + rows.log_sizes))
+    membership = habitual = first_membership(rows)
     clarity = clarity_weights(rows)
     options = {"maxfun": _STEPS, "maxiter": _STEPS, "ftol": 1e-6}
     for doubt_cost in _DOUBT_COSTS:

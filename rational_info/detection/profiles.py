@@ -8,11 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rational_info.detection.tempering import Tempered, below_best
+from rational_info.detection.tempering import Tempered, below_best, log_softmax
 
 _MOST_CLASSES = 256  # beyond this, K × K numbers cost much and are rarely backed by enough samples
 _FLOOR = 0.005  # as a share of the uniform prediction
 _PSEUDO_SAMPLES = 5
+_CLUSTERING_ROUNDS = 4
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,15 @@ class Profiles:
         if rows.is_cut:
             scores = np.take_along_axis(np.vstack([scores, scores.mean(0)]), rows.candidates, 0)
         return below_best(scores)
+
+
+def first_membership(rows: Tempered) -> np.ndarray:
+    """Each candidate's probability (M, N) of being true, by clustering the predictions from their top classes."""
+    membership = np.exp(log_softmax(3 * rows.log_probs + rows.log_sizes))
+    for _ in range(_CLUSTERING_ROUNDS):
+        if profiles := Profiles.fit(rows, membership):
+            membership = np.exp(log_softmax(profiles.scores(rows) + rows.log_sizes))
+    return membership
 
 
 def _points(rows: Tempered) -> np.ndarray:

@@ -1,0 +1,1 @@
+"""The audit beside cleanlab. Run `python -m benchmarks.detection --help`."""
