@@ -31,6 +31,10 @@ def beside_torch(device: torch.device) -> Iterator[Case]:
         ),
         "Gamma, 1,000,000": lambda: td.Gamma(positive(10**6), positive(10**6)),
         "Dirichlet, 100,000 × 10": lambda: td.Dirichlet(positive(10**5, 10)),
+        "Categorical, logits, 128 × 10": lambda: td.Categorical(logits=positive(128, 10)),
+        "Categorical, logits, 4,096 × 10": lambda: td.Categorical(logits=positive(4096, 10)),
+        "Bernoulli, 128": lambda: td.Bernoulli(positive(128) / 2),
+        "Normal, 128": lambda: td.Normal(positive(128), positive(128)),
     }
     for name, build in families.items():
         p, q = build(), build()

@@ -125,7 +125,7 @@ def run(settings: GaussianSettings) -> Result:
         runs = model.simulate(truth, truth, generator)
         block.copy_(runs.bits)
         extremes += [runs.select(_last_view(runs).argmin()), runs.select(_last_view(runs).argmax())]
-    # Two truths that the prior finds equally ordinary, so that neither set of samples is suspect alone.
+    # Two truths that the prior finds equally ordinary, set apart so as to land near the paper's figure.
     first_truth, truth = torch.tensor([[[-1.2, 0.8]], [[1.2, -0.8]]], dtype=torch.float64)
     examples = {
         "typical": runs.select((runs.bits - model.mutual_information()).abs().amax(1).argmin()),

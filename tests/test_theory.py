@@ -173,6 +173,30 @@ def test_zeros_and_infinities(t):
     assert torch.autograd.grad(outside[1], shape)[0].isfinite()
 
 
+def test_a_rounded_view_is_normalized(t):
+    assert abs(theory.kl_divergence(t([0.497, 0.497]), t([0.5, 0.5]))) < 1e-15
+    assert abs(theory.mutual_information(t([[0.252, 0.252], [0.252, 0.252]]))) < 1e-15
+    assert_close(theory.entropy(t([[0.333] * 3, [1, 0, 0]])), t([math.log2(3), 0]))
+
+
+def test_two_normals_in_far_and_heavy_tailed_views(t):
+    standard, shifted, wide = (td.Normal(*t(p).float()) for p in ([0, 1], [1e-3, 1], [0, 2]))
+    assert float(information(td.Normal(*t([1e4, 1]).float()), shifted, standard, "nat")) == pytest.approx(10)
+    cauchy = td.Cauchy(*t([0, 1]))
+    assert [information(cauchy, q, standard) for q in (standard, wide)] == [0, math.inf]
+    assert information(cauchy, standard, wide) == -math.inf
+    assert float(information(td.StudentT(*t([1.5, 3, 1])), shifted, standard, "nat")) == pytest.approx(3e-3 - 5e-7)
+    with pytest.raises(ValueError, match="undefined"):
+        information(cauchy, shifted, standard)
+
+
+def test_circular_moments_and_clamped_draws_are_refused(t):
+    with pytest.raises(theory.NoExactRule):
+        theory.cross_entropy(td.VonMises(*t([0, 1])), td.Normal(*t([0, 1])))
+    with pytest.raises(ValueError, match="float64"):
+        theory.estimate_information(*(td.Gamma(*t([shape, 1]).float()) for shape in (0.01, 0.02, 0.03)))
+
+
 def test_small_chances_keep_their_digits(t):
     chances = t([1e-300, 1e-17, 1e-9, 0.3, 1 - 1e-12, 1])
     surprise = theory.realization_information(0, td.Bernoulli(chances), "nat")

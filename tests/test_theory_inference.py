@@ -78,11 +78,18 @@ def test_corollaries_13_to_15(t, device, seed):
     assert_close(theory.model_information(*joints), discrete.model)
 
 
+def test_predictive_belief_takes_any_listed_weights(t):
+    predictions = t([[0.5, 0.5], [1, 0]])
+    for weights in t([0.75, 0.25]), td.Categorical(t([3, 1])), Samples(t([7, 9]), [3, 1]):
+        assert_close(theory.predictive_belief(weights, td.Categorical(logits=predictions.log())), t([0.625, 0.375]))
+
+
 def test_jaynes_die_with_redundant_constraints_and_gradients(t):
     faces, equal = t([1, 2, 3, 4, 5, 6]), t([1] * 6)
     expected = t([0.0544, 0.0788, 0.1142, 0.1654, 0.2398, 0.3475])
     twice = theory.minimal_information(equal, torch.stack([faces, 1e6 * faces + 1]), [4.5, 4.5e6 + 1])
     assert_close(twice.probabilities, expected, atol=5e-5, rtol=0)
+    assert_close(theory.minimal_information(equal, faces, [4.5]).probabilities, twice.probabilities)
     inputs = equal.requires_grad_(), t(4.5).requires_grad_()
     assert torch.autograd.gradcheck(lambda q, mean: theory.minimal_information(q, faces, mean), inputs, eps=1e-4)
 

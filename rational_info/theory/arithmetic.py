@@ -14,7 +14,7 @@ def everywhere(condition: Tensor) -> bool:
 
 def is_finite(values: Tensor) -> bool:
     """Whether all values are surely finite. A sum tells that several times faster than a mask."""
-    return everywhere(values.detach().sum().isfinite())
+    return everywhere(values.detach().sum().abs() < math.inf)
 
 
 def is_non_negative(values: Tensor) -> bool:

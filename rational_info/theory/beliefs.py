@@ -111,7 +111,7 @@ def widened(values: Tensor) -> Tensor:
 
 
 def is_table(belief: Any) -> bool:
-    return isinstance(belief, Table | Categorical | OneHotCategorical | Bernoulli)
+    return isinstance(belief, (Table, Categorical, OneHotCategorical, Bernoulli))
 
 
 def as_table(belief: Any) -> Table:

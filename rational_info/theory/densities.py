@@ -26,7 +26,7 @@ def log_density(belief: Any, outcomes: Tensor) -> Tensor:
     if discrete is None:
         return belief.log_prob(outcomes)
     if not discrete and not outcomes.is_floating_point():
-        outcomes = outcomes.to(next(tensors_of(belief), outcomes).dtype)
+        outcomes = outcomes.to(tensors_of(belief, outcomes)[0].dtype)
     inside = belief.support.check(outcomes)
     if everywhere(inside):
         return belief.log_prob(outcomes)
@@ -67,7 +67,7 @@ def _mixture(belief: td.MixtureSameFamily, outcomes: Tensor) -> Tensor:
 
 @log_density.register
 def _counts(belief: Counts, outcomes: Tensor) -> Tensor:
-    counts = outcomes.to(next(tensors_of(belief)).dtype)
+    counts = outcomes.to(tensors_of(belief)[0].dtype)
     if isinstance(belief, td.Multinomial):
         inside = td.constraints.nonnegative_integer.check(counts).all(-1) & (counts.sum(-1) == belief.total_count)
         counts = counts.where(inside[..., None], 0)

@@ -9,7 +9,7 @@ from torch.distributions import Distribution
 from rational_info.theory.beliefs import Belief, Samples, Table
 from rational_info.theory.densities import log_density
 from rational_info.theory.distances import check_power, norm, squared_deviation, tabulate_density
-from rational_info.theory.inputs import prepare
+from rational_info.theory.inputs import is_discrete, prepare
 from rational_info.theory.theorem import defined
 from rational_info.theory.units import Unit, in_unit
 
@@ -59,12 +59,24 @@ def _draw(view: Distribution, updated: Belief, initial: Belief, unit: Unit, samp
         raise ValueError(f"A standard error needs at least 2 samples, not {samples}.")
     view, updated, initial = prepare(view, updated, initial)
     outcomes = view.rsample((samples,)) if view.has_rsample else view.sample((samples,))
+    if is_discrete(view) is False:
+        _check_resolution(outcomes)
     weights, density = tabulate_density(*prepare(Samples(outcomes), updated, initial))
     if not view.has_rsample:
         # Factors of exactly 1 whose gradient is the score, since these draws carry none of their own.
         score = log_density(view, outcomes).movedim(0, -1)
         weights = Table(weights.log + (score - score.detach()), is_log=True)
     return weights, in_unit(density, unit)
+
+
+def _check_resolution(outcomes: Tensor) -> None:
+    """Samplers clamp draws that underflow. Beyond √S of them, the bias can exceed the standard error."""
+    piled = ((outcomes == outcomes.amin(0)) | (outcomes == outcomes.amax(0))).sum(0)
+    if (piled > 2 + math.sqrt(len(outcomes))).any():
+        raise ValueError(
+            f"{int(piled.max())} of {len(outcomes)} draws were rounded onto an end of the view's range, which would "
+            "bias the estimate. Give the view in float64, or in coordinates that spread it out, such as logarithms."
+        )
 
 
 def _mean(weights: Table, values: Tensor) -> Estimate:

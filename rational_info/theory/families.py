@@ -31,14 +31,42 @@ _Positive = _OnTheHalfLine | td.Beta
 
 @register_cross_entropy(td.Distribution, td.Normal)
 def _normal(view: td.Distribution, belief: td.Normal) -> Any:
-    try:
-        mean, stddev = view.mean, view.stddev
-    except NotImplementedError:
+    if not (moments := _moments(view)):
         return NotImplemented
+    mean, stddev = moments
     heavy = ~stddev.isfinite()  # tails that leave no variance, and perhaps no mean
     shift, spread = mean.masked_fill(heavy, 0) - belief.loc, stddev.masked_fill(heavy, 0)
     squares = (shift / belief.scale).square() + (spread / belief.scale).square()
     return (squares / 2 + belief.scale.log() + _LOG_ROOT_TWO_PI).masked_fill(heavy, math.inf)
+
+
+@register_information(td.Distribution, td.Normal, td.Normal)
+def _normals(view: td.Distribution, updated: td.Normal, initial: td.Normal) -> Any:
+    """Two cross entropies would cancel each other's digits far from the beliefs, and be inf − inf in heavy tails."""
+    if not (moments := _moments(view)):
+        return NotImplemented
+    mean, stddev = moments
+    step = (updated.loc - initial.loc) / updated.scale
+    widening = (updated.scale - initial.scale) / updated.scale / initial.scale  # the fall in 1 / scale
+    is_heavy = ~stddev.isfinite()
+    # Without a mean, only equal beliefs have a finite answer, and any stand-in gives it.
+    centre, spread = mean.where(mean.isfinite(), 0), stddev.masked_fill(is_heavy, 0)
+    before, after = (centre - initial.loc) / initial.scale, (centre - updated.loc) / updated.scale
+    squares = ((centre - initial.loc) * widening + step) * (before + after)
+    squares = squares + (spread * widening) * (spread / initial.scale + spread / updated.scale)
+    nats = squares / 2 + (initial.scale / updated.scale).log()
+    unbounded = torch.where(widening != 0, widening * math.inf, (step * mean).where(~mean.isfinite() & (step != 0), 0))
+    return defined(nats + unbounded.detach().where(is_heavy, 0))
+
+
+def _moments(view: td.Distribution) -> tuple[Tensor, Tensor] | None:
+    """The mean and standard deviation, where torch knows them."""
+    if isinstance(getattr(view, "component_distribution", view), td.VonMises):  # its own are circular
+        return None
+    try:
+        return view.mean, view.stddev
+    except NotImplementedError:
+        return None
 
 
 @register_cross_entropy(_Positive, td.HalfNormal)
@@ -53,7 +81,9 @@ def _log_normal(view: td.LogNormal, belief: td.LogNormal) -> Tensor:
 
 @register_cross_entropy(Gaussian | td.Independent, Gaussian)
 def _multivariate_normal(view: td.Distribution, belief: Gaussian) -> Any:
-    if isinstance(view, td.Independent) and (view.base_dist.event_shape or is_discrete(view)):
+    if isinstance(view, td.Independent) and (
+        view.base_dist.event_shape or is_discrete(view) or not _moments(view.base_dist)
+    ):
         return NotImplemented
     spread = torch.linalg.solve_triangular(scale_tril(belief), scale_tril(view), upper=False)
     return spread.square().sum((-2, -1)) / 2 - belief.log_prob(view.mean)

@@ -43,16 +43,18 @@ def tabulate(view: Any, *beliefs: Any) -> list[Table]:
     return tables
 
 
+def listed(belief: Any) -> Table:
+    if not is_listed(belief):
+        raise TypeError(
+            f"Expected a weight for each point, not a {type(belief).__name__}. Evaluate it on a grid, "
+            "as in LogDensity(distribution.log_prob(grid)), or pass Samples drawn from it."
+        )
+    return tabulate(belief)[0]
+
+
 def log_weights(*beliefs: Any) -> list[Tensor]:
     """The logarithms of beliefs on the same K points. `Samples` stand for their weights."""
-    tables = []
-    for belief in harmonize(*beliefs):
-        if not is_listed(belief):
-            raise TypeError(
-                f"Expected a weight for each point, not a {type(belief).__name__}. Evaluate it on a grid, "
-                "as in LogDensity(distribution.log_prob(grid)), or pass Samples drawn from it."
-            )
-        tables += tabulate(belief)
+    tables = [listed(belief) for belief in harmonize(*beliefs)]
     check_shapes(tables)
     return [table.log for table in tables]
 
@@ -60,8 +62,8 @@ def log_weights(*beliefs: Any) -> list[Tensor]:
 def finite_information(view: Any, updated: Any, initial: Any) -> Tensor:
     """Σ r log(q1 / q0), in nats."""
     tables = tabulate(view, updated, initial)
-    shape = broadcast(*(table.values.shape for table in tables))
-    if len(shape) == 1 or math.prod(shape) <= _BLOCK or tables[0].values.device.type != "cpu":
+    shape = (*batch_shape(*tables), tables[0].values.shape[-1])
+    if len(shape) == 1 or math.prod(shape) <= _BLOCK or not tables[0].values.is_cpu:
         return _sum(*tables)
     rows = max(1, _BLOCK // math.prod(shape[1:]))
     blocks = [_split(table, shape, rows) for table in tables]

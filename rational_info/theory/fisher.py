@@ -20,7 +20,7 @@ def fisher_score(view: View, model: Model, parameters: Any, unit: Unit = "nat") 
         view: r. The members of a batch count as independent observations, so their information adds.
         model: A function from parameters to a belief, which `torch.func` can differentiate.
         parameters: A tensor, or a dict or tuple of them. The result has the same structure.
-        unit: Nats by default, as in the textbooks.
+        unit: Nats by default, as for losses: only in nats is the inverse matrix a variance, or a Newton step right.
     """
     return torch.func.grad(_gain(view, model, parameters, unit))(parameters)
 

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from rational_info.theory.arithmetic import everywhere, log, logsumexp
 from rational_info.theory.beliefs import Array, Belief, LogDensity, Observed, Samples, View, as_tensor
-from rational_info.theory.finite import log_weights
-from rational_info.theory.inputs import prepare
+from rational_info.theory.finite import listed, log_weights
+from rational_info.theory.inputs import harmonize, prepare
 from rational_info.theory.measures import Proper, kl_divergence
 from rational_info.theory.theorem import information
 from rational_info.theory.units import Unit, in_unit, units_per_nat
@@ -46,9 +46,9 @@ def model_information(updated: Proper, initial: Belief, unit: Unit = "bit", *, v
     return information(updated if view is None else view, updated, initial, unit)
 
 
-def predictive_belief(belief: Array, predictions: Array) -> Tensor:
+def predictive_belief(belief: View, predictions: Proper) -> Tensor:
     """q(y) = Σ_θ q(θ) p(y|θ), from weights of shape (..., K) for K models and their predictions, (..., K, Y)."""
-    by_model, by_label = prepare(belief)[0].values, prepare(predictions)[0].values
+    by_model, by_label = (listed(*prepare(part)).probabilities for part in harmonize(belief, predictions))
     if by_label.shape[-2:-1] != by_model.shape[-1:]:
         raise ValueError(
             f"Expected a prediction for each of {by_model.shape[-1]} models, on the last axis but one; "
@@ -57,7 +57,7 @@ def predictive_belief(belief: Array, predictions: Array) -> Tensor:
     return (by_model[..., None] * by_label).sum(-2)
 
 
-def predictive_generative_information(updated: Array, initial: Array, predictions: Array, unit: Unit = "bit") -> Tensor:
+def predictive_generative_information(updated: View, initial: View, predictions: Proper, unit: Unit = "bit") -> Tensor:
     """I_q1(y)[q1(y)‖q0(y)]: what a change of belief in models is expected to tell about new labels (Definition 9).
 
     The arguments are those of `predictive_belief`. Where the two predictive distributions are at hand, this is

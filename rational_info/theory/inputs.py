@@ -2,8 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterator, Sequence
-from functools import reduce
+from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
@@ -17,13 +16,18 @@ from rational_info.theory.beliefs import LogDensity, Samples, Table, as_table, a
 
 #: How far from 1 a distribution may sum: room for bfloat16, or for figures rounded to three decimals.
 SUM_TOLERANCE = 0.01
+#: A view that misses 1 by more is divided by its sum, or its KL divergence could be negative.
+_SUM_ROUNDING = 1e-5
+
+_CPU = torch.device("cpu")
+_COMPOUND = Distribution, LogDensity, Table
 
 _OTHER_VIEWS = "If it holds outcomes rather than probabilities, wrap it in Observed(value) or Samples(values)."
 
 
 def is_distribution(probabilities: Tensor, dim: int) -> Tensor:
     """Whether each slice along `dim` is non-negative and sums to 1."""
-    return (probabilities.amin(dim) >= 0) & _is_one(probabilities.sum(dim))
+    return (probabilities.amin(dim) >= 0) & ((probabilities.sum(dim) - 1).abs() <= SUM_TOLERANCE)
 
 
 def prepare(view: Any, *beliefs: Any) -> list[Any]:
@@ -33,14 +37,25 @@ def prepare(view: Any, *beliefs: Any) -> list[Any]:
     if any(isinstance(belief, Samples) for belief in beliefs):
         raise TypeError("Samples have no density, so they can be the view but not a belief.")
     view, *others = harmonize(view, *beliefs)
-    _check_kinds(view, others)
-    check_shapes([view, *others])
-    if isinstance(view, Table) and not everywhere(_is_one(total := view.values.detach().sum(-1))):
+    # A constant, or the view once more, fits any view.
+    if compared := [other for other in others if other is not view and not isinstance(other, float)]:
+        _check_kinds(view, others)
+        check_shapes([view, *compared])
+    proper = _normalized(view) if isinstance(view, Table) else view
+    return [proper, *(proper if other is view else other for other in others)]
+
+
+def _normalized(view: Table) -> Table:
+    total = view.values.sum(-1, keepdim=True)
+    miss = (total.detach() - 1).abs()
+    if everywhere(miss <= _SUM_ROUNDING):
+        return view
+    if not everywhere(miss <= SUM_TOLERANCE):
         raise ValueError(
-            f"The view must sum to 1 along its last axis, not to {total[~_is_one(total)][0]:.4g}. "
+            f"The view must sum to 1 over its outcomes, not to {total.flatten()[miss.argmax()]:.4g}. "
             f"Divide it by its sum. {_OTHER_VIEWS}"
         )
-    return [view, *others]
+    return Table(view.values / total.where(miss > _SUM_ROUNDING, 1))
 
 
 def harmonize(*beliefs: Any) -> list[Any]:
@@ -48,23 +63,31 @@ def harmonize(*beliefs: Any) -> list[Any]:
 
     An object that is given twice stays one object, which is how rules recognize entropy and KL divergence.
     """
-    typed = [tensor for belief in beliefs for tensor in tensors_of(belief)]
-    dtypes = {tensor.dtype for tensor in typed if tensor.is_floating_point()} or {torch.get_default_dtype()}
-    dtype = reduce(torch.promote_types, dtypes, torch.float32)
-    device = next((tensor.device for tensor in typed if tensor.device.type != "cpu"), torch.device("cpu"))
     distinct = {id(belief): belief for belief in beliefs}
-    converted = {key: _convert(belief, dtype, device) for key, belief in distinct.items()}
+    kinds = {(tensor.dtype, tensor.device) for tensor in tensors_of(*distinct.values())}
+    dtypes = [dtype for dtype, _ in kinds if dtype.is_floating_point] or [torch.get_default_dtype()]
+    dtype = torch.float64 if torch.float64 in dtypes else torch.float32
+    device = next((device for _, device in kinds if device != _CPU), _CPU)
+    is_settled = kinds == {(dtype, device)}
+    converted = {
+        key: belief if is_settled and isinstance(belief, Distribution) else _convert(belief, dtype, device)
+        for key, belief in distinct.items()
+    }
     return [converted[id(belief)] for belief in beliefs]
 
 
-def tensors_of(belief: Any) -> Iterator[Tensor]:
-    if has_dtype(belief):
-        yield belief if isinstance(belief, Tensor) else as_tensor(belief.ravel()[:0])
-    elif isinstance(belief, Samples):
-        yield from belief.typed
-    elif isinstance(belief, Distribution | LogDensity | Table):
-        for part in vars(belief).values():
-            yield from tensors_of(part)
+def tensors_of(*parts: Any) -> list[Tensor]:
+    tensors = []
+    for part in parts:
+        if isinstance(part, Tensor):
+            tensors.append(part)
+        elif isinstance(part, _COMPOUND):
+            tensors += tensors_of(*vars(part).values())
+        elif isinstance(part, Samples):
+            tensors += part.typed
+        elif isinstance(part, np.ndarray):
+            tensors.append(as_tensor(part.ravel()[:0]))
+    return tensors
 
 
 def batch_shape(*beliefs: Any) -> tuple[int, ...]:
@@ -76,6 +99,8 @@ def batch_shape(*beliefs: Any) -> tuple[int, ...]:
 
 
 def broadcast(*batch_shapes: Sequence[int]) -> tuple[int, ...]:
+    if len(distinct := set(batch_shapes) - {()}) <= 1:  # the usual case, for which NumPy is slow
+        return tuple(*distinct)
     try:
         return np.broadcast_shapes(*batch_shapes)
     except ValueError:
@@ -168,10 +193,6 @@ def check_shapes(beliefs: list[Any]) -> None:
     if len(set(events)) > 1:
         raise ValueError(f"The view and the beliefs need the same event shape; got {_listed(events)}.")
     batch_shape(*beliefs)
-
-
-def _is_one(total: Tensor) -> Tensor:
-    return (total - 1).abs() <= SUM_TOLERANCE
 
 
 def _listed(shapes: Sequence[Sequence[int]]) -> str:

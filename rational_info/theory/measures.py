@@ -71,6 +71,7 @@ def mutual_information(joint: Joint, unit: Unit = "bit", *, split: int | None = 
         is_z = torch.arange(pairs.event_shape[0], device=pairs.loc.device) < split
         apart = pairs.covariance_matrix * (is_z[:, None] == is_z)
         return kl_divergence(pairs, MultivariateNormal(pairs.loc, apart, validate_args=False), unit)
+    pairs = Table(prepare(pairs.values.flatten(-2))[0].values.reshape(pairs.values.shape))
     # In logarithms, where the product of two small marginals cannot underflow.
     log_product = logsumexp(pairs.log, -1)[..., :, None] + logsumexp(pairs.log, -2)[..., None, :]
     return kl_divergence(pairs.values.flatten(-2), LogDensity(log_product.flatten(-2)), unit)

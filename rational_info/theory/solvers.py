@@ -95,6 +95,8 @@ def _solve_information(log_initial: Tensor, densities: Tensor, targets: Array, u
 
 def _solve(log_initial: Tensor, kernels: Tensor, targets: Array, unit_name: str) -> Solution:
     wanted = as_tensor(targets).to(kernels.device)
+    if wanted.shape == (1,) and kernels.ndim == 1:
+        kernels = kernels[None]
     if log_initial.ndim != 1 or wanted.ndim > 1 or kernels.shape != wanted.shape + log_initial.shape:
         raise ValueError(
             "One problem is solved at a time: K weights, n targets and n × K values to constrain. Got shapes "

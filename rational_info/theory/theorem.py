@@ -73,7 +73,7 @@ def constant(value: float, *distributions: Any) -> Tensor:
 def defined(nats: Tensor) -> Tensor:
     if not is_finite(nats) and not everywhere(~nats.isnan()):
         raise ValueError(
-            "Information is undefined, as inf − inf: both beliefs rule out outcomes that the view allows, "
-            "or an argument holds NaN. Give the initial belief some weight wherever the view has any."
+            "Information is undefined, as inf − inf: both beliefs rule out outcomes that the view allows, its tails "
+            "are too heavy for both, or an argument holds NaN. Let the initial belief cover the view."
         )
     return nats
