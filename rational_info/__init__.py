@@ -14,10 +14,14 @@ if TYPE_CHECKING:
     from rational_info.recording.recorder import Recorder
     from rational_info.recording.scoring import score
     from rational_info.theory import information
+    from rational_info.training.doubting import DoubtingLoss
+    from rational_info.training.reversal import GradientFilter
 
 # Each name needs libraries that take seconds to import, so it waits until it is asked for.
 _LAZY = {
     "Audit": "rational_info.detection",
+    "DoubtingLoss": "rational_info.training.doubting",
+    "GradientFilter": "rational_info.training.reversal",
     "LabelInformation": "rational_info.kernels.request",
     "LabelInformationMetric": "rational_info.labels.metric",
     "PredictiveInformationLoss": "rational_info.labels.losses",
@@ -33,6 +37,8 @@ _LAZY = {
 
 __all__ = [
     "Audit",
+    "DoubtingLoss",
+    "GradientFilter",
     "LabelInformation",
     "LabelInformationMetric",
     "PredictiveInformationLoss",
