@@ -1,12 +1,11 @@
 """The figures of the MNIST experiment. Each names the data it shows."""
 
-from io import BytesIO
-
 import pandas as pd
 from matplotlib.figure import Figure
 from torch import Tensor
 
 from rational_info.experiments.classifier import Training
+from rational_info.experiments.figures import titled
 from rational_info.report import plot_histogram, plot_partition
 from rational_info.report.plots import BLUE, GREY, VERMILION
 
@@ -15,14 +14,14 @@ _GALLERY_COLUMNS = 8
 
 def histogram(groups: dict[str, pd.DataFrame], dataset: str) -> Figure:
     """The paper's Figure 10."""
-    figure = _titled("Predictive information of original and mismatched test labels", dataset, height=4.8)
+    figure = titled("Predictive information of original and mismatched test labels", dataset, height=4.8)
     bits = {f"{name.capitalize()} labels": samples["predictive_bits"] for name, samples in groups.items()}
     return plot_histogram(bits, ax=figure.add_subplot())
 
 
 def gallery(name: str, samples: pd.DataFrame, images: Tensor, dataset: str) -> Figure:
     """The paper's Figures 11 and 12: the digits whose labels have the least information, and the most."""
-    figure = _titled(f"{name.capitalize()} labels at the extremes of predictive information", dataset, height=4.3)
+    figure = titled(f"{name.capitalize()} labels at the extremes of predictive information", dataset, height=4.3)
     ranked = samples.sort_values("predictive_bits", kind="stable")
     rows = {"Lowest": ranked.head(_GALLERY_COLUMNS), "Highest": ranked.tail(_GALLERY_COLUMNS)}
     for axes, (extreme, shown) in zip(figure.subplots(2, _GALLERY_COLUMNS), rows.items(), strict=True):
@@ -42,7 +41,7 @@ def gallery(name: str, samples: pd.DataFrame, images: Tensor, dataset: str) -> F
 
 def partition(training: Training, dataset: str) -> Figure:
     """The validation labels' information over training, whole and with the trained epochs magnified."""
-    figure = _titled("Predictive and residual information over training", dataset, height=4.2)
+    figure = titled("Predictive and residual information over training", dataset, height=4.2)
     epochs = pd.DataFrame(training.epochs)
     whole, magnified = figure.subplots(1, 2)
     for ax, title in (whole, "Validation labels"), (magnified, "The top, magnified"):
@@ -55,19 +54,4 @@ def partition(training: Training, dataset: str) -> Figure:
     total = (trained["predictive_bits"] + trained["residual_bits"]).max()
     magnified.set(ylim=(trained["predictive_bits"].min() - margin, total + margin / 2), ylabel="")
     figure.legend(*whole.get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
-    return figure
-
-
-def to_png(figure: Figure) -> bytes:
-    buffer = BytesIO()
-    figure.savefig(buffer, format="png", dpi=200)
-    return buffer.getvalue()
-
-
-def _titled(title: str, dataset: str, height: float) -> Figure:
-    """A figure whose top 0.65 inch holds a title and the data's name."""
-    figure = Figure(figsize=(8, height))
-    figure.set_layout_engine("constrained", rect=(0, 0, 1, 1 - 0.65 / height), w_pad=0.06, h_pad=0.06)
-    figure.text(0.5, 1 - 0.28 / height, title, ha="center", fontsize=13, fontweight="bold")
-    figure.text(0.5, 1 - 0.52 / height, dataset, ha="center", color=GREY)
     return figure
