@@ -2,12 +2,15 @@
 
 import math
 from contextlib import ExitStack
+from functools import reduce
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.graph import get_gradient_edge
 
-from rational_info.training.sample_gradients import Call, check_calls_cover, trainable_layers
+from rational_info.training.calls import Call, check_calls_cover, trainable_layers
+from rational_info.training.sample_gradients import gram
 
 
 class GradientFilter:
@@ -62,11 +65,11 @@ class GradientFilter:
             )
         if not losses.requires_grad:
             return losses.mean()
-        calls, self._calls = self._calls, {}
+        calls, self._calls = list(self._calls.values()), {}
         check_calls_cover(losses, calls, self.model)
-        outputs = [call.output for call in calls.values()]
+        outputs = [call.output for call in calls]
         backprops = torch.autograd.grad(losses.sum(), outputs, retain_graph=True, allow_unused=True)
-        used = [(call, each) for call, each in zip(calls.values(), backprops, strict=True) if each is not None]
+        used = [(call, each) for call, each in zip(calls, backprops, strict=True) if each is not None]
         for call, backprop in used:
             if len(backprop) != len(losses):
                 raise ValueError(
@@ -76,20 +79,25 @@ class GradientFilter:
         loss = losses.detach().mean()
         with torch.autocast(losses.device.type, enabled=False):
             for group in [[each] for each in used] if self.per_layer else [used]:
-                weights = self._sample_weights(torch.stack([call.gram(backprop) for call, backprop in group]).sum(0))
+                grams = (gram(call.layer, call.input, backprop) for call, backprop in group)
+                weights = self._sample_weights(reduce(torch.add, grams))
                 for call, backprop in group:
                     for parameter, gradient in call.weighted_gradients(backprop, weights):
                         linear = (parameter * gradient).sum()
                         loss = loss + (linear - linear.detach())  # adds the gradient, and nothing to the value
         return loss
 
-    def _sample_weights(self, gram: Tensor) -> Tensor:
+    def _sample_weights(self, products: Tensor) -> Tensor:
         # An overflow has to reach the gradients, where a gradient scaler looks for it.
-        directions = torch.linalg.eigh(gram.nan_to_num(0, 0, 0)).eigenvectors
-        return directions @ nn.functional.softshrink(directions.sum(0), self.threshold) / len(gram)
+        directions = torch.linalg.eigh(products.nan_to_num(0, 0, 0)).eigenvectors
+        return directions @ nn.functional.softshrink(directions.sum(0), self.threshold) / len(products)
 
     def _note(self, layer: nn.Module, args: tuple, kwargs: dict[str, Any], output: Tensor) -> Tensor:
-        if not output.requires_grad or torch._C._are_functorch_transforms_active():
+        if not output.requires_grad:
             return output
-        self._calls[layer] = Call(layer, (*args, *kwargs.values())[0], output)
-        return output.clone()  # the next layer may work in place
+        (input,) = *args, *kwargs.values()
+        source = get_gradient_edge(input).node if input.requires_grad else None
+        if output._base is not None:  # changing a view in place would take it off its place in the graph
+            output = output.clone()
+        self._calls[layer] = Call(layer, input.detach(), source, get_gradient_edge(output))
+        return output
