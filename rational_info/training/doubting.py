@@ -115,4 +115,4 @@ def _rival_losses(logits: Tensor, target: Tensor) -> Tensor:
     is_label = torch.arange(classes, device=logits.device) == target[:, None]
     scores = _SHARPENING * logits.detach().to(working_dtype(logits))
     view = scores.masked_fill(is_label, -math.inf).softmax(1).nan_to_num(0)  # every other class may be masked
-    return math.log(classes) - label_information(logits, view, unit="nat").predictive
+    return math.log(classes) * view.sum(1) - label_information(logits, view, unit="nat").predictive
