@@ -1,7 +1,7 @@
 """What `LabelInformationCallback` costs.
 
-    python benchmarks/callback.py time [--device cuda]
-    python benchmarks/callback.py memory [--device cuda] [--epochs 100]
+    python -m benchmarks.callback time [--device cuda]
+    python -m benchmarks.callback memory [--device cuda] [--epochs 100]
 
 `time` alternates fits with and without the callback. A step's time is that of a whole epoch over its steps, so it
 includes measuring, averaging and writing the record. `memory` runs a fit on a million samples in 1,000 classes.
@@ -23,6 +23,7 @@ from torch import nn
 from torch.utils.data import BatchSampler, DataLoader, RandomSampler, TensorDataset
 
 import rational_info as ri
+from benchmarks.timing import hardware
 from rational_info.callbacks import LabelInformationCallback, LabelInformationWarning
 from rational_info.experiments.classifier import DigitClassifier
 from rational_info.experiments.settings import MnistSettings
@@ -75,8 +76,7 @@ def one_layer_with_our_loss():
 
 
 def now(device):
-    if device.type == "cuda":
-        torch.cuda.synchronize()
+    torch.get_device_module(device).synchronize()
     return time.perf_counter()
 
 
@@ -174,8 +174,7 @@ def main():
     warnings.simplefilter("ignore")
     warnings.simplefilter("always", LabelInformationWarning)
     torch.manual_seed(0)
-    hardware = torch.cuda.get_device_name() if options.device == "cuda" else f"{torch.get_num_threads()} CPU threads"
-    print(f"{hardware}, torch {torch.__version__}, lightning {lightning.__version__}")
+    print(f"{hardware(torch.device(options.device))}, lightning {lightning.__version__}")
     with tempfile.TemporaryDirectory() as folder:
         if options.what == "time":
             compare_times(options.device, options.rounds, options.only, folder)

@@ -17,17 +17,30 @@ class Archive:
 
     def __init__(self, name: str, new_recorder: Callable[[], Recorder]) -> None:
         self.name, self._new_recorder = name, new_recorder
-        self.recorder = new_recorder()
+        self._start_again()
+
+    def _start_again(self) -> None:
+        self.recorder = self._new_recorder()
         self.folder: Folder | None = None
         self._saved, self._token = 0, ""
+        self._last_run: Run | None = None  # that which added the latest epoch
 
     @property
     def epochs(self) -> list[int]:
         return self.recorder.ledger.epochs
 
     def add(self, pieces: list[Visits], epoch: int, run: Run) -> Visits:
-        number = len(self.epochs)
-        visits = self.recorder.add_epoch(pieces, epoch)
+        """A run that resumes or goes on with other samples, as after an unseeded split, starts another record."""
+        visits = self.recorder.rows_of(pieces)
+        try:
+            self.recorder.ledger.add(visits, epoch)
+        except (ValueError, TypeError) as error:
+            if run is self._last_run:
+                raise
+            run.doubts.add(self.name, Reason.OTHER_SAMPLES, error)
+            self._start_again()
+            self.recorder.ledger.add(visits, epoch)
+        self._last_run, number = run, len(self.epochs) - 1
         if run.writes and self._saved == number:  # after a failed write, later parts would follow a gap
             with run.doubts.instead_of_errors(self.name, Reason.NOT_SAVED):
                 self.folder = self.folder or Folder.create(f"{run.directory}/{self.name}")
@@ -36,11 +49,13 @@ class Archive:
                 self._saved, self._token = number + 1, part.token
         return visits
 
-    def withdraw(self) -> None:
-        """Take back every epoch."""
-        folder, self.folder, self.recorder, self._saved = self.folder, None, self._new_recorder(), 0
-        if folder is not None:
-            folder.set_aside(0)
+    def withdraw_a_lone_epoch(self, run: Run) -> None:
+        """Take back this run's first epoch if no second one has borne its ids out."""
+        if len(self.epochs) == 1 and run is self._last_run:
+            folder = self.folder
+            self._start_again()
+            if folder is not None:
+                folder.set_aside(0)
 
     def state_dict(self) -> dict[str, Any]:
         return {"folder": self.folder.location if self.folder else "", "parts": self._saved, "token": self._token}
@@ -51,7 +66,7 @@ class Archive:
             return
         for part in run.from_rank_zero(self.name, lambda: self._find(state, run).parts(state["parts"])):
             if part is None:
-                self.recorder, self.folder = self._new_recorder(), None
+                self._start_again()
                 return
             self.recorder.ledger.add(part.visits, part.epoch)
         if run.writes:

@@ -42,6 +42,10 @@ class Reason(Enum):
     )
     BAD_IDS = f"cannot use the ids of this step. {_NO_ROWS} {_RETURN_IDS}"
     CHANGING_SAMPLES = f"found that one id stands for different samples. {_NO_ROWS} {_RETURN_IDS}"
+    OTHER_SAMPLES = (
+        "found other samples than those of the record that this fit continues, as after a random split with no seed. "
+        "A new record starts here, and the earlier one stays in its folder."
+    )
     NOT_SAVED = "cannot write to the log folder. Keep the record with:\n    callback.record().save(path)"
     NOT_RESTORED = "cannot find or read the record that the checkpoint continues, so the record starts here."
     NO_HISTOGRAM = "could not give a histogram to a logger."

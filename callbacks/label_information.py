@@ -5,12 +5,9 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any, Literal
 
-import lightning.pytorch
-import pytorch_lightning
-from lightning.pytorch.utilities import CombinedLoader
-
 from rational_info.callbacks.archive import Archive
 from rational_info.callbacks.doubts import Doubts, Reason
+from rational_info.callbacks.framework import Callback, CombinedLoader
 from rational_info.callbacks.handover import Handover
 from rational_info.callbacks.histograms import log_histogram
 from rational_info.callbacks.losses import Listener, observe_our_losses
@@ -25,8 +22,7 @@ _STAGES = ("train", "val", "test")
 _STEPS = ("training_step", "validation_step", "test_step")
 
 
-# Lightning is published under two names, and each one's Trainer refuses the other's callbacks.
-class LabelInformationCallback(lightning.pytorch.Callback, pytorch_lightning.Callback):  # type: ignore[misc]
+class LabelInformationCallback(Callback):
     """Logs the partition of the labels' information, and records it for every sample in every epoch.
 
     It finds the logits and labels in the step's cross entropy, and the samples through the loader's sampler. A step
@@ -51,6 +47,7 @@ class LabelInformationCallback(lightning.pytorch.Callback, pytorch_lightning.Cal
     def _forget(self) -> None:
         self._doubts = Doubts()
         self._run: Run | None = None
+        self._nested = 0  # runs under way that a hook has started with this same callback; they are left out
         self._fit: dict[str, Stage] = {}
         self._running: dict[str, Stage] = {}
         self._latest: dict[str, Stage] = {}  # those that `record` answers from
@@ -81,7 +78,9 @@ class LabelInformationCallback(lightning.pytorch.Callback, pytorch_lightning.Cal
         return saved.location if saved else None
 
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
-        if stage == "predict":
+        if self._run is not None and self._run.is_under_way:
+            self._nested += 1
+        if self._nested or stage == "predict":
             return
         self._detach()
         self._run = run = Run(trainer, self._doubts)
@@ -100,12 +99,12 @@ class LabelInformationCallback(lightning.pytorch.Callback, pytorch_lightning.Cal
             self._replace(trainer.strategy, step, self._observe)
 
     def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
-        self._detach()
+        self._leave()
 
     def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
-        if self._run is not None:
+        if self._run is not None and not self._nested:
             self._run.is_alone = True
-        self._detach()
+        self._leave()
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         self._start("train", trainer, pl_module, trainer.train_dataloader)
@@ -114,8 +113,7 @@ class LabelInformationCallback(lightning.pytorch.Callback, pytorch_lightning.Cal
         self._start("train", trainer, pl_module, trainer.train_dataloader)
 
     def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
-        if not trainer.sanity_checking:
-            self._start("val", trainer, pl_module, trainer.val_dataloaders)
+        self._start("val", trainer, pl_module, trainer.val_dataloaders)
 
     def on_test_start(self, trainer: Any, pl_module: Any) -> None:
         self._start("test", trainer, pl_module, trainer.test_dataloaders)
@@ -126,8 +124,7 @@ class LabelInformationCallback(lightning.pytorch.Callback, pytorch_lightning.Cal
     def on_validation_batch_start(
         self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int, dataloader_idx: int | None = None
     ) -> None:
-        if not trainer.sanity_checking:
-            self._expect("val", trainer, batch, dataloader_idx)
+        self._expect("val", trainer, batch, dataloader_idx)
 
     def on_test_batch_start(
         self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int, dataloader_idx: int | None = None
@@ -138,7 +135,7 @@ class LabelInformationCallback(lightning.pytorch.Callback, pytorch_lightning.Cal
         self._log(pl_module, self._end_epoch("train", trainer))
 
     def on_validation_epoch_end(self, trainer: Any, pl_module: Any) -> None:
-        if trainer.sanity_checking:
+        if self._ignores(trainer):
             return
         if self._running is not self._fit:
             self._log(pl_module, self._end_epoch("val", trainer, is_last=True))
@@ -153,6 +150,8 @@ class LabelInformationCallback(lightning.pytorch.Callback, pytorch_lightning.Cal
         self._log(pl_module, self._end_epoch("test", trainer, is_last=True))
 
     def on_fit_end(self, trainer: Any, pl_module: Any) -> None:
+        if self._ignores(trainer):
+            return
         self._end_epoch("train", trainer)  # that of a checkpoint after which nothing was left to run
         for stage in self._fit.values():
             self._log_histograms(stage, trainer, is_new=False, is_last=True)
@@ -169,7 +168,7 @@ class LabelInformationCallback(lightning.pytorch.Callback, pytorch_lightning.Cal
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Only a fit resumes: a checkpoint loaded to validate or test leaves the records alone."""
-        if self._run is None or not self._run.is_fit:
+        if self._run is None or not self._run.is_fit or self._nested:
             return
         self._start_fit(self._run)
         self._running = self._fit
@@ -199,6 +198,15 @@ class LabelInformationCallback(lightning.pytorch.Callback, pytorch_lightning.Cal
         setattr(strategy, name, partial(wrapper, getattr(strategy, name)))
         self._undo.callback(lambda: setattr(strategy, name, earlier) if earlier else vars(strategy).pop(name, None))
 
+    def _ignores(self, trainer: Any) -> bool:
+        return self._nested or trainer.sanity_checking
+
+    def _leave(self) -> None:
+        if self._nested:
+            self._nested -= 1
+        else:
+            self._detach()
+
     def _detach(self) -> None:
         self._undo.close()
         self._keep_taps([])
@@ -222,6 +230,8 @@ class LabelInformationCallback(lightning.pytorch.Callback, pytorch_lightning.Cal
         self._taps = [tap for tap in self._taps if tap in in_use]
 
     def _start(self, name: str, trainer: Any, pl_module: Any, loaders: Any) -> None:
+        if self._ignores(trainer):
+            return
         stage = self._running[name]
         if stage.open_epoch not in (None, trainer.current_epoch):
             self._end_epoch(name, trainer)  # that of a checkpoint, which Lightning does not end again
@@ -237,6 +247,8 @@ class LabelInformationCallback(lightning.pytorch.Callback, pytorch_lightning.Cal
             stage.fail(error)
 
     def _expect(self, name: str, trainer: Any, batch: Any, loader: int | None) -> None:
+        if self._ignores(trainer):
+            return
         stage = self._running[name]
         if stage.open_epoch is None:
             stage.open_epoch = trainer.current_epoch
@@ -256,9 +268,9 @@ class LabelInformationCallback(lightning.pytorch.Callback, pytorch_lightning.Cal
         return outputs
 
     def _end_epoch(self, name: str, trainer: Any, keep_rows: bool = True, is_last: bool = False) -> dict[str, float]:
-        stage, self._expected = self._running[name], None
-        if stage.open_epoch is None:
+        if self._ignores(trainer) or (stage := self._running[name]).open_epoch is None:
             return {}
+        self._expected = None
         means = stage.end_epoch(keep_rows)
         self._hand_over(stage)
         self._log_histograms(stage, trainer, is_new=True, is_last=is_last)

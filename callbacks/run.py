@@ -14,6 +14,7 @@ class Run:
 
     def __init__(self, trainer: Any, doubts: Doubts) -> None:
         self.doubts = doubts
+        self._state = trainer.state
         self.is_fit = trainer.state.fn == "fit"
         self.is_rank_zero = doubts.speaks = trainer.is_global_zero
         self.writes = self.is_rank_zero and not trainer.fast_dev_run
@@ -24,6 +25,10 @@ class Run:
             self.writes = bool(self.directory)
         #: After an error, the other ranks may never answer.
         self.is_alone = trainer.world_size == 1 or not ranks.is_distributed()
+
+    @property
+    def is_under_way(self) -> bool:
+        return self._state.status == "running"
 
     def gather(self, value: T) -> list[T]:
         """Every rank's value. Their doubts come along."""

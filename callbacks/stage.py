@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from lightning.pytorch.utilities import CombinedLoader
 
 from rational_info.callbacks.archive import Archive
 from rational_info.callbacks.doubts import Doubt, Reason
+from rational_info.callbacks.framework import CombinedLoader
 from rational_info.callbacks.losses import Listener
 from rational_info.callbacks.run import Run
 from rational_info.callbacks.step import Step
@@ -186,8 +186,7 @@ class Stage:
                 self.latest_bits[loader] = archive.add(pieces, epoch, self.run)["predictive"]
             except InconsistentSamplesError as error:
                 reason, cause = Reason.CHANGING_SAMPLES, error
-                if len(archive.epochs) == 1:  # no second epoch has ever borne its ids out
-                    archive.withdraw()
+                archive.withdraw_a_lone_epoch(self.run)
         if reason is not None:
             self.run.doubts.add(self.name, reason, cause)
             if loader in self._tracks:

@@ -12,9 +12,11 @@ from rational_info.labels.checks import checked_batch
 from rational_info.labels.prior import Prior
 from rational_info.recording.batch import IGNORED, Batch
 from rational_info.recording.fields import holds
-from rational_info.recording.ids import HeldIds, hold_ids
+from rational_info.recording.ids import HeldIds
 from rational_info.recording.loaders import Draw
 from rational_info.recording.recorder import one_row_per_id
+
+_BINARY = "For the one logit z of a binary classifier, give torch.stack([torch.zeros_like(z), z], 1)."
 
 
 class Finding(NamedTuple):
@@ -93,7 +95,7 @@ def _returned(
         if isinstance(target, Tensor) and target.is_floating_point():
             ignore_index = IGNORED
         if isinstance(logits, Tensor) and (logits.ndim < 2 or logits.shape[1] < 2):
-            raise ValueError(f"logits of shape {tuple(logits.shape)} do not have a column for each class.")
+            raise ValueError(f"logits of shape {tuple(logits.shape)} do not have a column for each class. {_BINARY}")
         labels = checked_batch(logits, target, ignore_index)[1]
     except (TypeError, ValueError) as error:
         raise Doubt(Reason.BAD_VALUES, error) from None
@@ -101,7 +103,7 @@ def _returned(
     bad_ids = None
     if ids is not None:
         try:
-            ids, logits, labels = one_row_per_id(hold_ids(ids), logits, labels)
+            ids, logits, labels = one_row_per_id(ids, logits, labels)
         except (TypeError, ValueError) as error:
             ids, bad_ids = None, error
     heard = calls[-1].batch if calls and calls[-1].is_of(logits, target) else None
@@ -114,7 +116,7 @@ def _with_ids(finding: Finding, ids: Any) -> Finding:
     try:
         if finding.batch.logits.ndim > 2:
             raise ValueError("with several labels per sample, return logits, target and an id for each label.")
-        return finding._replace(ids=one_row_per_id(hold_ids(ids), finding.batch.logits, finding.batch.target)[0])
+        return finding._replace(ids=one_row_per_id(ids, finding.batch.logits, finding.batch.target)[0])
     except (TypeError, ValueError) as error:
         return finding._replace(bad_ids=error)
 

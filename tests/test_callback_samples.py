@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -36,6 +37,7 @@ from torch.utils.data import (
 
 import rational_info as ri
 from rational_info.callbacks import LabelInformationCallback
+from rational_info.recording.fields import fields_before_collation
 
 NAMES = ["owl", "fox", "elk", "bat"]
 FORK = {"num_workers": 2, "multiprocessing_context": "fork"}
@@ -78,6 +80,16 @@ class Batched(Dataset):
         return dataset()[indices]
 
 
+@dataclass(slots=True)
+class Slotted:
+    inputs: torch.Tensor
+    label: torch.Tensor
+
+
+def slotted_collate(samples):
+    return default_collate([(sample.inputs, sample.label) for sample in samples])
+
+
 def peeked(data):
     next(iter(data))
     return data
@@ -96,6 +108,7 @@ LOADERS = {
     "batches of unknown number": lambda: DataLoader(dataset(), batch_sampler=UnsizedBatches()),
     "indexed by lists": lambda: DataLoader(dataset(), None, sampler=BatchSampler(RandomSampler(range(50)), 8, False)),
     "batched by the dataset": lambda: DataLoader(Batched(), 8, shuffle=True, collate_fn=lambda batch: batch),
+    "slotted samples": lambda: DataLoader([Slotted(*each) for each in dataset()], 8, collate_fn=slotted_collate),
     "named classes": lambda: DataLoader(relabelled(NAMES.__getitem__), 8, shuffle=True, collate_fn=naming_collate),
 }
 
@@ -210,6 +223,14 @@ def sorting_in_place(model, batch):
     return cross_entropy_step(model, [part.copy_(part[order]) for part in batch])
 
 
+def mixing_in_place(model, batch):
+    return cross_entropy_step(model, [part.copy_(0.8 * part + 0.2 * part.flip(0)) for part in batch])
+
+
+def one_hot():
+    return DataLoader(relabelled(lambda label: torch.eye(CLASSES)[label]), 8)
+
+
 def tokens_step(model, batch):
     return F.cross_entropy(model(batch[0])[:, :, None].expand(-1, -1, 3), batch[1][:, None].expand(-1, 3))
 
@@ -217,6 +238,18 @@ def tokens_step(model, batch):
 def by_class(collate):
     """Every batch has one class, so its labels look the same in any order."""
     return DataLoader(TensorDataset(dataset(32).tensors[0], torch.arange(32) // 8), 8, collate_fn=collate)
+
+
+def one_rare_label():
+    """The sort happens to leave it in its place."""
+    inputs, labels = dataset(32).tensors[0], (torch.arange(32) == 31).long()
+    inputs[31, 1] = 9
+    return DataLoader(TensorDataset(inputs, labels), 8, collate_fn=sorting_collate)
+
+
+def one_sample_left_over():
+    """It is measured on its own, after 256 batches."""
+    return DataLoader(TensorDataset(dataset(513).tensors[0], torch.arange(513) // 256), 2, collate_fn=sorting_collate)
 
 
 class Reversing(Model):
@@ -234,9 +267,13 @@ DOUBTFUL = {
     "collate sorts": lambda: (Model(), loader(collate_fn=sorting_collate)),
     "collate sorts in workers": lambda: (Model(), loader(collate_fn=sorting_collate, **FORK)),
     "collate sorts within a class": lambda: (Model(), by_class(sorting_collate)),
+    "collate sorts, with one rare label": lambda: (Model(), one_rare_label()),
+    "collate sorts, with one sample left over": lambda: (Model(), one_sample_left_over()),
     "collate mixes": lambda: (Model(), loader(collate_fn=mixing_collate)),
     "step sorts": lambda: (Model(sorting_step), loader()),
     "step sorts in place": lambda: (Model(sorting_in_place), loader()),
+    "step sorts soft labels in place": lambda: (Model(sorting_in_place), one_hot()),
+    "step mixes in place": lambda: (Model(mixing_in_place), one_hot()),
     "step sorts within a class": lambda: (Model(sorting_step), by_class(None)),
     "step drops rows": lambda: (Model(lambda m, b: cross_entropy_step(m, (b[0][1:], b[1][1:]))), loader()),
     "hook reverses": lambda: (Reversing(), loader()),
@@ -258,9 +295,17 @@ def test_uncertain_ids_leave_means_one_warning_and_no_row(name, tmp_path, device
         fit.callback.record()
 
 
+def test_a_texts_tokens_are_not_searched_for_labels():
+    samples = [{"input_ids": list(range(70 + label)), "label": label} for label in range(4)]
+    assert len(fields_before_collation(samples, is_samples=True)) == 1
+
+
 def test_batches_of_one_class_are_recorded_where_nothing_can_have_moved_them(tmp_path, device):
     data = by_class(None)
-    assert_frozen_record(Fit(tmp_path, device, Model(), data).callback.record(), data.dataset)
+    model = Model(lambda model, batch: cross_entropy_step(model, (batch[0], batch[1].view(-1))))
+    fit = Fit(tmp_path, device, model, data, by_class(None))
+    for stage in "train", "val":
+        assert_frozen_record(fit.callback.record(stage), data.dataset)
 
 
 @pytest.mark.parametrize(("from_epoch", "epochs_kept"), [(1, 0), (2, 2)])

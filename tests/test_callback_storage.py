@@ -9,7 +9,17 @@ import pytest
 import torch
 from lightning.pytorch.callbacks import Callback, ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
-from lightning_runs import Fit, Model, assert_frozen_record, cross_entropy_step, dataset, index_of, loader, trainer
+from lightning_runs import (
+    Fit,
+    Model,
+    assert_frozen_record,
+    cross_entropy_step,
+    dataset,
+    doubts,
+    index_of,
+    loader,
+    trainer,
+)
 
 import rational_info as ri
 from rational_info.callbacks import LabelInformationCallback
@@ -138,6 +148,22 @@ def test_a_longer_fit_continues_the_record_and_a_new_one_starts_another(tmp_path
     Fit(tmp_path, device, model, loader(20, 5), callback=fit.callback)
     assert_frozen_record(fit.callback.record(), dataset(20, 5))
     assert_frozen_record(ri.Record.load(folder), dataset())
+
+
+@pytest.mark.parametrize("resumes", [False, True])
+def test_going_on_with_other_samples_starts_a_new_record_and_keeps_the_old(resumes, tmp_path, device):
+    fit = Fit(tmp_path, device, Model(), loader(), max_epochs=1)
+    folder = fit.callback.folder()
+    fit.trainer.save_checkpoint(tmp_path / "last.ckpt")
+    fit.trainer.fit_loop.max_epochs = 3
+    with doubts() as said:
+        fit.trainer.fit(Model(), loader(seed=1), ckpt_path=tmp_path / "last.ckpt" if resumes else None)
+    (message,) = said
+    assert "A new record starts here" in message
+    assert_frozen_record(ri.Record.load(folder), dataset())
+    for record in fit.callback.record(), ri.Record.load(fit.callback.folder()):
+        assert_frozen_record(record, dataset(seed=1))
+        assert record.epochs.tolist() == [1, 2]
 
 
 def test_a_moved_run_resumes_and_a_lost_record_starts_again(tmp_path, device):

@@ -2,6 +2,8 @@
 
 import copy
 import io
+import subprocess
+import sys
 import warnings
 
 import numpy as np
@@ -290,6 +292,32 @@ def test_other_hooks_may_compute_losses_and_copy_the_run(tmp_path, device):
     assert not said
     assert_frozen_record(callback.record(), dataset())
     assert_frozen_record(callback.record("val"), dataset(20, 1))
+
+
+@pytest.mark.parametrize("call", ["fit", "validate", "test", "predict"])
+def test_a_hook_may_start_another_trainer_with_the_same_callbacks(call, tmp_path, device):
+    class Nesting(Model):
+        def on_train_epoch_start(self):
+            data = DataLoader(dataset().tensors[0], 8) if call == "predict" else loader(20, 1)
+            getattr(trainer(tmp_path, self.trainer.callbacks, device), call)(Model(), data)
+
+    fit = Fit(tmp_path, device, Nesting(), loader(shuffle=True))
+    assert not fit.doubts
+    assert_frozen_record(fit.callback.record(), dataset())
+    assert fit.callback.record().epochs.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("package", ["lightning.pytorch", "pytorch_lightning"])
+def test_importing_the_callback_leaves_lightnings_logger(package):
+    script = f"""
+import logging, {package} as pl
+logging.getLogger("{package}").setLevel(logging.ERROR)
+from rational_info.callbacks import LabelInformationCallback
+assert isinstance(callback := LabelInformationCallback(), pl.Callback)
+pl.Trainer(callbacks=callback, logger=False)
+"""
+    run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert "GPU available" not in run.stderr
 
 
 def test_checkpoints_can_monitor_what_is_logged(tmp_path, device):

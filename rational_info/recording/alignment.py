@@ -3,6 +3,7 @@
 The labels that the loss saw must be, row for row and in every batch, one and the same field of the dataset's samples.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from rational_info.recording.fields import Fields, Path
 from rational_info.recording.pipeline import Arrival, to_host
 
 _TOLERANCE = 0.004  # a soft label may have been rounded to bfloat16
+_ENOUGH_ORDERS = math.log(1000)
 
 
 class OutOfOrderError(ValueError):
@@ -29,12 +31,12 @@ def comparable(fields: Fields, size: int, num_classes: int) -> Fields:
     """The fields that have an entry for each sample, with soft labels as one number each."""
     kept: Fields = {}
     for path, field in fields.items():
-        if isinstance(field, Tensor) and field.ndim == 2:
-            if field.shape == (size, num_classes):
-                certainty, labels = field.detach().float().max(1)
-                kept[path] = to_host(_fingerprint(labels, certainty))
-        elif len(field) == size:
+        shape = (len(field),) if isinstance(field, list) else field.shape
+        if shape == (size,):
             kept[path] = field
+        elif isinstance(field, Tensor) and shape == (size, num_classes):
+            certainty, labels = field.detach().float().max(1)
+            kept[path] = to_host(_fingerprint(labels, certainty))
     return kept
 
 
@@ -42,9 +44,10 @@ class Alignment:
     """Narrows down, batch after batch, the fields that explain the labels."""
 
     def __init__(self) -> None:
-        #: Batches of a single class would pass in any order, so it takes more than passing to be sure.
+        #: Batches of nearly a single class may pass in a wrong order, so it takes more than passing to be sure.
         self.order_shown = False
-        self._rows = 0
+        self._rows = self._largest_batch = 0
+        self._log_orders = 0.0  # of the orders that this epoch's labels could have come in
         # For numbers, what they exceed the label by, as when classes are counted from 1; for strings, their labels.
         self._rules: dict[Path, float | dict[str, int] | None] | None = None
 
@@ -52,14 +55,19 @@ class Alignment:
     def is_sure(self) -> bool:
         """A table of names is evidence only where names recur."""
         rules = (self._rules or {}).values()
-        return self.order_shown and any(not isinstance(rule, dict) or self._rows >= 4 * len(rule) for rule in rules)
+        is_in_order = self.order_shown or self._largest_batch == 1
+        return is_in_order and any(not isinstance(rule, dict) or self._rows >= 4 * len(rule) for rule in rules)
+
+    def start_epoch(self) -> None:
+        """It may bring the same batches again, which are no new evidence."""
+        self._log_orders = 0.0
 
     def check(self, arrival: Arrival, batches: Sequence[Fields], sizes: Sequence[int]) -> None:
         labels = arrival.columns["labels"]
         kept = np.flatnonzero(labels != IGNORED)
         if not len(kept):
             return
-        labels, batch = labels[kept], np.repeat(np.arange(len(sizes)), sizes)[kept]
+        labels = labels[kept]
         seen = _fingerprint(labels, arrival.columns["certainty"][kept]) if "certainty" in arrival.columns else labels
 
         rules, self._rules = dict.fromkeys(batches[0]) if self._rules is None else self._rules, {}
@@ -78,7 +86,16 @@ class Alignment:
         if not self._rules:
             raise OutOfOrderError
         self._rows += len(kept)
-        self.order_shown |= max(sizes) == 1 or bool(((np.diff(labels) != 0) & (np.diff(batch) == 0)).any())
+        self._largest_batch = max(self._largest_batch, *sizes)
+        if not self.order_shown:
+            batch = np.repeat(np.arange(len(sizes)), sizes)[kept]
+            self._log_orders += _log_permutations(batch) - _log_permutations(batch * arrival.num_classes + labels)
+            self.order_shown = self._log_orders >= _ENOUGH_ORDERS
+
+
+def _log_permutations(groups: np.ndarray) -> float:
+    """The log of the number of ways to reorder rows within their groups."""
+    return sum(math.lgamma(size + 1) for size in np.unique(groups, return_counts=True)[1].tolist())
 
 
 def _fingerprint(labels: Any, certainty: Any) -> Any:

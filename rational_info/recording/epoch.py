@@ -31,6 +31,7 @@ class OpenEpoch:
     """Its memory grows with the samples, not with their visits."""
 
     def __init__(self, alignment: Alignment) -> None:
+        alignment.start_epoch()
         self.pieces: list[Visits] = []
         self._alignment, self._needs_evidence = alignment, False
         self._turn, self._compact_at = 0, _COMPACT_FROM

@@ -18,86 +18,97 @@ Fields = dict[Path, Tensor | list[str]]
 
 _DEEPEST = 4
 _LONGEST_TUPLE = 64
+_MOST_NUMBERS = 8  # a longer list of them, such as a text's tokens, is input
 
 
 def leaves(value: Any, path: Path = ()) -> list[tuple[Path, Any]]:
     """What tuples, lists, mappings and objects' attributes hold, and the way to it. A list of strings is a leaf."""
-    if isinstance(value, (list, tuple)):
+    if isinstance(value, Tensor | np.ndarray | np.generic | int | float | str):
+        return [(path, value)]
+    if isinstance(value, list | tuple):
         if path and value and isinstance(value[0], str):
             return [(path, value)]
+        if path and len(value) > _MOST_NUMBERS and isinstance(value[0], int | float):
+            return []
         items: Any = enumerate(value[:_LONGEST_TUPLE])
-    elif isinstance(value, (Tensor, np.ndarray, np.generic, int, float, str)):
-        return [(path, value)]
     else:
-        items = (value if isinstance(value, Mapping) else getattr(value, "__dict__", {})).items()
-    found = []
-    for key, item in items:
-        if type(item) is Tensor:  # spares a call, on every step's path
-            found.append(((*path, key), item))
-        elif len(path) < _DEEPEST:
-            found += leaves(item, (*path, key))
-    return found
+        items = _members(value).items()
+    return [leaf for key, item in items for leaf in leaves(item, (*path, key))] if len(path) <= _DEEPEST else []
 
 
 def holds(batch: Any, tensor: Tensor) -> bool:
-    """Whether the tensor is the batch's own, or a view of it."""
-    return any(leaf is tensor or leaf is tensor._base for _, leaf in leaves(batch))
+    """Whether the tensor is the batch's own, or a view of it. In inference mode, a view does not know its base."""
+    return any(isinstance(leaf, Tensor) and torch._C._is_alias_of(leaf, tensor) for _, leaf in leaves(batch))
 
 
-def fields_of_batch(batch: Any) -> Fields:
-    """Numbers are copied, since a step may change them in place. Vectors are many, and are not."""
+def label_paths(batch: Any) -> list[Path]:
+    """The way to each part of a batch that could be its labels."""
+    return [path for path, leaf in leaves(batch) if _may_be_labels(leaf)]
+
+
+def fields_of_batch(batch: Any, paths: list[Path]) -> Fields:
+    """Copies, since a step or a collate function may sort or mix its batch in place."""
     fields: Fields = {}
-    for path, leaf in leaves(batch):
-        if not isinstance(leaf, Tensor):
-            if isinstance(leaf, (list, tuple)):
-                fields[path] = list(leaf)
-            if not (isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biuf" and leaf.ndim <= 2):
-                continue
-            leaf = torch.from_numpy(leaf.astype(np.float64))
-        if leaf.layout is not torch.strided or leaf.is_nested:
+    for path in paths:
+        try:
+            fields[path] = _copy(_follow(batch, path))
+        except (LookupError, TypeError):  # what only some batches have is no label
             continue
-        if (ndim := leaf.ndim) == 1:
-            fields[path] = to_host(leaf)
-        elif ndim and leaf.numel() == leaf.shape[0]:
-            fields[path] = to_host(leaf.flatten())
-        elif ndim == 2:
-            fields[path] = leaf
     return fields
 
 
 def fields_before_collation(data: Any, is_samples: bool) -> dict[Path, Any]:
-    """The fields of what a collate function is given, for `received` to unpack.
-
-    They may have to leave a worker, which costs least as NumPy arrays and with no vectors that are not soft labels.
-    """
-    packed: dict[Path, Any] = {}
-    for path, field in fields_of_batch(_columns(data) if is_samples else data).items():
-        if isinstance(field, Tensor) and field.ndim == 2 and not _may_be_a_label(field[0]):
-            continue
-        if isinstance(field, Tensor) and get_worker_info() is not None:
-            packed[path] = field.detach().double().numpy().copy()
-        else:  # a collate function may mix soft labels in place
-            packed[path] = field.clone() if isinstance(field, Tensor) and field.ndim == 2 else field
-    return packed
+    """The fields of what a collate function is given, for `received` to unpack. NumPy leaves a worker quickest."""
+    batch = _columns(data) if is_samples else data
+    fields = fields_of_batch(batch, label_paths(batch))
+    if get_worker_info() is None:
+        return fields
+    return {path: each.detach().double().numpy() if isinstance(each, Tensor) else each for path, each in fields.items()}
 
 
 def received(packed: dict[Path, Any]) -> Fields:
     return {path: torch.from_numpy(each) if isinstance(each, np.ndarray) else each for path, each in packed.items()}
 
 
+def _members(value: Any) -> Any:
+    if isinstance(value, (list, tuple, Mapping)):
+        return value
+    slots = getattr(value, "__slots__", ())
+    return getattr(value, "__dict__", None) or {name: getattr(value, name, None) for name in slots}
+
+
+def _follow(value: Any, path: Path) -> Any:
+    for key in path:
+        value = _members(value)[key]
+    return value
+
+
+def _copy(field: Any) -> Tensor | list[str]:
+    if isinstance(field, np.ndarray):
+        field = torch.from_numpy(field.astype(np.float64))
+    elif not isinstance(field, Tensor):
+        return list(field)
+    if field.ndim == 1:
+        return to_host(field)
+    return to_host(field.flatten()) if field.numel() == field.shape[0] else field.clone()
+
+
 def _columns(samples: list) -> dict[Path, Any]:
     columns: dict[Path, Any] = {}
     for path, first in leaves(samples[0]):
-        if isinstance(first, list | tuple) or not _may_be_a_label(first):
-            continue
         with suppress(LookupError, TypeError, ValueError, RuntimeError):  # what differs between samples is no label
-            values = samples
-            for key in path:
-                is_attribute = not isinstance(values[0], list | tuple | Mapping)
-                values = [(vars(value) if is_attribute else value)[key] for value in values]
-            stack: Any = list if isinstance(first, str) else torch.stack if isinstance(first, Tensor) else np.array
-            columns[path] = stack(values)
+            if not isinstance(first, list | tuple) and _may_be_a_label(first):
+                stack: Any = list if isinstance(first, str) else torch.stack if isinstance(first, Tensor) else np.array
+                columns[path] = stack([_follow(sample, path) for sample in samples])
     return columns
+
+
+def _may_be_labels(leaf: Any) -> bool:
+    if isinstance(leaf, Tensor):
+        is_numbers = leaf.layout is torch.strided and not leaf.is_nested and not leaf.is_complex()
+    else:
+        is_numbers = isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biuf"
+    return isinstance(leaf, list | tuple) or (is_numbers and leaf.ndim and len(leaf) and _may_be_a_label(leaf[0]))
 
 
 def _may_be_a_label(value: Any) -> bool:
@@ -105,4 +116,4 @@ def _may_be_a_label(value: Any) -> bool:
     shape = getattr(value, "shape", ())
     if math.prod(shape) == 1:
         return True
-    return len(shape) == 1 and (not getattr(value, "is_cpu", True) or abs(float(value.sum()) - 1) < 0.02)
+    return len(shape) == 1 and (not getattr(value, "is_cpu", True) or abs(value.sum().item() - 1) < 0.02)

@@ -35,7 +35,7 @@ class Ledger:
     def add(self, visits: Visits, epoch: int) -> None:
         """Enter an epoch's first visits. If they contradict earlier ones, raise and change nothing."""
         if not self.epochs:
-            self._num_classes, self._samples = visits.num_classes, _blank_rows(visits, np.arange(0), 0)
+            self._num_classes, self._samples = visits.num_classes, _blank_rows(visits, np.arange(len(visits)), 0)
         rows = self._rows_for(visits)
         samples, weight = self._samples, self._weigh(rows, _margins(visits))
         for start in range(0, len(visits), _ROWS_AT_A_TIME):
@@ -95,7 +95,8 @@ class Ledger:
         """An epoch counts by how firmly it disputes the labels that were disputed at their previous visit too.
 
         An untrained or unsteady model's disputes do not recur, and one that has memorized its labels has none.
-        The cube makes the weights of any number of such epochs add up to little.
+        The cube makes the weights of any number of such epochs add up to little. Every visit also draws a
+        prediction towards its own label, right or wrong, so the nth epoch's weight is divided by n.
         """
         products = margins * self._samples["margin"][rows]
         self._samples["margin"][rows] = margins
@@ -103,12 +104,12 @@ class Ledger:
         recurring = max(float((products if len(products) else margins**2).mean(dtype=np.float64)), _LEAST_DISPUTE)
         weight = recurring**3
         if len(self._weights) == 1 and len(products):
-            # The first epoch had none before it. It counts as the second does, less so if its disputes did not last.
+            # The first epoch had none before it. It takes the second's disputes, less so if its own did not last.
             first = weight * min(1, weight / self._weights[0])
             for name in "weight", "predictive", "total":
                 self._samples[name] *= first / self._weights[0]
             self._weights[0] = first
-        return weight
+        return weight / (len(self._weights) + 1)
 
     def _average(self, rows: np.ndarray, visits: dict[str, np.ndarray], weight: float) -> None:
         samples = self._samples

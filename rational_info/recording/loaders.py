@@ -17,7 +17,7 @@ from torch.utils.data import (
     default_convert,
 )
 
-from rational_info.recording.fields import Fields, fields_before_collation, fields_of_batch, received
+from rational_info.recording.fields import Fields, Path, fields_before_collation, fields_of_batch, label_paths, received
 from rational_info.recording.ids import Indices, hold_ids, hold_indices, join_ids
 
 
@@ -84,6 +84,7 @@ class _Following:
         with suppress(Exception):
             self._padded_at, self._base_indices = _padded_at(loader), _base_indices(loader.dataset)
         self._count = 0
+        self._paths: list[Path] | None = None
         self._delivered: deque[Draw | None] = deque(maxlen=2)  # Lightning reads one ahead where it knows no length
 
     def __iter__(self) -> Iterator:
@@ -100,7 +101,9 @@ class _Following:
         try:
             indices = self._drawn.popleft()
             self._count += len(indices)
-            fields = fields_of_batch(batch) if self._is_plain else received(witness)
+            if self._paths is None and self._is_plain:
+                self._paths = label_paths(batch)
+            fields = received(witness) if self._paths is None else fields_of_batch(batch, self._paths)
             draw = Draw(indices, fields, self._count == self._padded_at, self._is_plain, self._base_indices)
         except Exception:  # without a draw, the callback says that it does not know the samples
             draw = None

@@ -58,7 +58,7 @@ class Recorder:
             logits: (N, K, ...).
             target: Class indices (N, ...), or probabilities (N, K, ...).
         """
-        ids, batch = self._hold(hold_ids(ids), logits, target)
+        ids, batch = self._hold(ids, logits, target)
         self._add(batch, Samples(ids))
 
     def update_drawn(self, draw: Draw, logits: Tensor, target: Tensor, is_the_batchs_own: bool) -> None:
@@ -79,7 +79,7 @@ class Recorder:
         if pieces and not is_sure:
             raise OutOfOrderError
         if pieces:
-            self.add_epoch(pieces, self._epoch - 1)
+            self.ledger.add(self.rows_of(pieces), self._epoch - 1)
 
     def record(self) -> Record:
         """The record of the epochs that have ended."""
@@ -87,17 +87,16 @@ class Recorder:
             raise LookupError("Nothing is recorded yet: call update() with labelled samples, then end_epoch().")
         return self.ledger.record()
 
-    def add_epoch(self, pieces: list[Visits], epoch: int) -> Visits:
-        """For adapters that collect visits themselves: enter an epoch, emptying `pieces`, and return its rows."""
+    def rows_of(self, pieces: list[Visits]) -> Visits:
+        """For adapters that collect visits themselves: an epoch's rows for the ledger. It empties `pieces`."""
         visits = Visits.first_of_each(pieces)
         pieces.clear()
         del visits.columns["turn"]
         if self._empirical:
             _use_label_frequencies(visits)
-        self.ledger.add(visits, epoch)
         return visits
 
-    def _hold(self, ids: HeldIds, logits: Tensor, target: Tensor) -> tuple[HeldIds, Batch]:
+    def _hold(self, ids: Any, logits: Tensor, target: Tensor) -> tuple[HeldIds, Batch]:
         ids, logits, target = one_row_per_id(ids, *checked_batch(logits, target, self.ignore_index))
         check_range(target, logits.shape[1], self.ignore_index)
         return ids, Batch.hold(logits, target, self.ignore_index, self._prior)
@@ -128,8 +127,11 @@ def fixed_prior(prior: PriorOption) -> Prior | None:
     return fixed
 
 
-def one_row_per_id(ids: HeldIds, logits: Tensor, target: Tensor) -> tuple[HeldIds, Tensor, Tensor]:
-    """Ids (N,), logits (N, K) and their target, from a batch that may have several positions per sample."""
+def one_row_per_id(ids: Any, logits: Tensor, target: Tensor) -> tuple[HeldIds, Tensor, Tensor]:
+    """Held ids (N,), logits (N, K) and their target, from a batch that may have several positions per sample."""
+    if isinstance(ids, Tensor) and not ids.is_cpu:
+        ids = ids.to(logits.device)  # only copies from that device are waited for
+    ids = hold_ids(ids)
     positions = (logits.shape[0], *logits.shape[2:])
     if ids.shape != positions and (ids.shape, positions) != ((), (1,)):
         raise ValueError(
