@@ -1,6 +1,9 @@
 import json
+import os
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -11,7 +14,7 @@ from werkzeug.serving import BaseWSGIServer
 import rational_info as ri
 
 FRAME = predictions()
-OUT = Path("results/audit-data")
+OUT, ANSWERS = Path("results/audit-data"), Path("data.csv.answers.jsonl")
 
 
 @pytest.fixture(autouse=True)
@@ -24,7 +27,7 @@ def _in_a_folder_with_data(tmp_path, monkeypatch):
 def review(monkeypatch):
     """Runs the review command, which is given these actions and then Ctrl-C."""
 
-    def run(actions, options=""):
+    def run(actions, arguments="data.csv"):
         def serve(server):
             page = next(rule.rule for rule in server.app.url_map.iter_rules() if rule.endpoint == "review.page")
             client = server.app.test_client()
@@ -35,7 +38,7 @@ def review(monkeypatch):
             raise KeyboardInterrupt
 
         monkeypatch.setattr(BaseWSGIServer, "serve_forever", serve)
-        return command(f"review data.csv {options}")
+        return command(f"review {arguments}")
 
     return run
 
@@ -55,16 +58,36 @@ def test_what_is_printed_and_written_is_the_audit_of_the_file():
     assert f"Note {WRONG[0]}," in (OUT / "report.html").read_text(encoding="utf-8")
 
 
-def test_a_saved_record_is_audited_with_names_and_samples():
+def record():
     recorder = ri.Recorder()
     recorder.update(torch.arange(200), torch.tensor(FRAME[CLASSES].values).log(), torch.tensor(numbered(FRAME).label))
     recorder.end_epoch()
-    recorder.record().save("run.parquet")
+    return recorder.record()
+
+
+def test_a_saved_record_is_audited_with_names_and_samples():
+    record().save("run.parquet")
     FRAME[["text"]].to_csv("texts.csv", index=False)
     assert command("audit run.parquet --classes cat,dog,owl --samples texts.csv --out out").exit_code == 0
-    assert pd.read_csv("out/suspects.csv")["id"].tolist() == recorder.record().audit().flagged_ids.tolist()
+    assert pd.read_csv("out/suspects.csv")["id"].tolist() == record().audit().flagged_ids.tolist()
     assert f"Note {WRONG[0]}," in Path("out/report.html").read_text(encoding="utf-8")
     assert "2 names for 3" in command("audit run.parquet --classes cat,dog").stderr
+
+
+def test_a_record_of_a_subset_points_into_the_whole_dataset():
+    replace(record(), base_ids=np.arange(200) + 50).save("run.parquet")
+    pd.DataFrame({"text": [f"Row {row}." for row in range(250)]}).to_csv("texts.csv", index=False)
+    command("audit run.parquet --samples texts.csv --out out --export fixed.csv")
+    worst = pd.read_csv("out/suspects.csv").iloc[0]
+    assert (worst["base_id"], worst["text"]) == (worst["id"] + 50, f"Row {worst['id'] + 50}.")
+    assert worst["text"] in Path("out/report.html").read_text(encoding="utf-8")
+    assert pd.read_csv("fixed.csv")["base_id"].tolist() == list(range(50, 250))
+
+
+def test_answers_about_a_record_need_its_class_names(review):
+    record().save("run.parquet")
+    review(["relabel"], "run.parquet --classes cat,dog,owl")
+    assert "options that the review had" in command("audit run.parquet").stderr
 
 
 @pytest.mark.parametrize("path", ["img/a.png", "img\\a.png", "set/img/a.png"])
@@ -94,7 +117,7 @@ def test_answers_reach_the_audit_and_the_export(review):
     before = Path("data.csv").read_bytes()
     assert "http://127.0.0.1:" in review(["relabel"]).stdout
     assert review(["keep", "skip"]).exit_code == 0
-    _, relabelled, kept, _ = map(json.loads, (OUT / "answers.jsonl").read_text().splitlines())
+    _, relabelled, kept, _ = map(json.loads, ANSWERS.read_text().splitlines())
     for name, read in ("fixed.csv", pd.read_csv), ("fixed.parquet", pd.read_parquet):
         assert "2 answers" in command(f"audit data.csv --export {name}").stdout
         fixed = read(name).set_index("id")
@@ -104,16 +127,48 @@ def test_answers_reach_the_audit_and_the_export(review):
     assert Path("data.csv").read_bytes() == before
 
 
+def test_answers_are_found_from_any_folder_and_with_any_out(review, monkeypatch):
+    review(["relabel"], "data.csv --out first")
+    assert pd.read_csv("first/suspects.csv")["reviewed"].sum() == 1
+    monkeypatch.chdir("first")
+    assert "Using 1 answer" in command("audit ../data.csv --out second").stdout
+
+
+def test_answers_about_a_read_only_folder_are_kept_with_the_results(review, monkeypatch):
+    monkeypatch.setattr(os, "access", lambda path, mode: mode != os.W_OK)
+    review(["keep"])
+    assert (OUT / ANSWERS).exists()
+    assert "Using 1 answer" in command("audit data.csv").stdout
+    assert "No answers yet in other" in command("audit data.csv --out other").stdout
+
+
+def test_answers_can_be_taken_to_another_file(review):
+    review(["keep"])
+    FRAME.round(3).to_csv("retrained.csv", index=False)
+    assert "--answers" in command("audit retrained.csv --same-ids").stderr
+    assert "Using 1 answer" in command(f"audit retrained.csv --same-ids --answers {ANSWERS}").stdout
+
+
+def test_a_sample_that_no_class_fits_is_not_given_one(review):
+    review(["wrong"])
+    assert "no class" in command("audit data.csv --export fixed.csv").stdout
+    assert "no class" in (OUT / "report.html").read_text(encoding="utf-8")
+    for file, proposal in (OUT / "suspects.csv", "suggested"), ("fixed.csv", "corrected_label"):
+        frame = pd.read_csv(file)
+        assert frame.query("reviewed")["advice"].tolist() == ["drop"]
+        assert frame[proposal].isna().tolist() == frame["reviewed"].tolist()
+
+
 def test_answers_do_not_follow_a_changed_file_unless_vouched_for(review):
     review(["wrong"])
     FRAME[::-1].to_csv("data.csv", index=False)
-    earlier = contents(OUT)
+    earlier = contents(Path())
     for run in command("audit data.csv"), review(["keep"]):
         assert run.exit_code == 1
         assert "--same-ids" in run.stderr
-    assert contents(OUT) == earlier
+    assert contents(Path()) == earlier
     command("audit data.csv --same-ids")
-    answered = json.loads(earlier[OUT / "answers.jsonl"].splitlines()[1])["id"]
+    answered = json.loads(earlier[ANSWERS].splitlines()[1])["id"]
     assert pd.read_csv(OUT / "suspects.csv").query("reviewed")["id"].tolist() == [answered]
 
 
@@ -122,6 +177,10 @@ def test_answers_do_not_follow_a_changed_file_unless_vouched_for(review):
     [
         ("audit [red]absent.csv", "Cannot read [red]absent.csv"),
         ("review absent.parquet", "no such file"),
+        ("audit data.csv --answers absent.jsonl", "no such file"),
+        ("audit data.csv --answers data.csv", "Line 1 of data.csv"),
+        ("review data.csv --answers data.csv/answers.jsonl", "Cannot write"),
+        ("review out/suspects.csv", "would replace out/suspects.csv"),
         ("audit out", "holds no part of a record"),
         ("audit data.csv --label kind", "no column is called 'kind'"),
         ("audit data.csv --export data.csv", "would replace data.csv"),

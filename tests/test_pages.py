@@ -126,7 +126,19 @@ def test_a_review_by_keyboard_is_saved_resumed_and_exported(page, start, tmp_pat
     assert (page.inner_text("#id"), page.inner_text("#interval")) == (undone["id"], interval)
     with page.expect_download() as download:
         page.click(".export")
-    assert pd.read_csv(download.value.path()).set_index("id")["corrected_label"][expected[-1][1]] == chosen
+    exported = pd.read_csv(download.value.path()).set_index("id")
+    assert exported["corrected_label"][expected[-1][1]] == chosen
+    assert exported["advice"][expected[2][1]] == "drop"
+
+
+def test_each_text_is_shown_from_its_start(page, start):
+    page.goto(start())
+    expect(page.locator("#answered")).to_have_text("0")
+    page.evaluate("document.getElementById('text').style.minHeight = '3000px'")
+    page.evaluate("document.querySelector('.stage').scrollTop = 500")
+    page.keyboard.press("k")
+    expect(page.locator("#answered")).to_have_text("1")
+    assert page.evaluate("document.querySelector('.stage').scrollTop") == 0
 
 
 def test_another_site_in_the_same_browser_cannot_answer(page, start, tmp_path):

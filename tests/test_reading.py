@@ -68,6 +68,8 @@ SAVED = {
     "prefixes": renamed("prob_{}"),
     "brackets": renamed("P({})"),
     "one-hot columns too": renamed("prob_{}").join(pd.get_dummies(FRAME["label"], prefix="is", dtype=int)),
+    "bare one-hot columns too": renamed("score_{}").join(pd.get_dummies(FRAME["label"])),
+    "saved twice by pandas": FRAME.reset_index(names="Unnamed: 0").to_csv(),
     "other numbers": FRAME.assign(fold=np.arange(200) % 2, confidence=PROBS.max(1), loss=3.5, guess="cat"),
 }
 
@@ -87,6 +89,10 @@ LAID_OUT = {
     "numbers for named columns": (numbered(FRAME).assign(confidence=PROBS.max(1), epoch=4), {}),
     "numbered columns out of order": (renamed("p{}", numbered(FRAME), range(3)).iloc[:, ::-1].assign(pred=1), {}),
     "counting from 1": (renamed("{}", FRAME.assign(label=NUMBERS + 1.0), [1, 2, 3]), {}),
+    "only the columns counting from 1": (renamed("V{}", numbered(FRAME), [1, 2, 3]).iloc[:, ::-1], {}),
+    "padded numbers": (renamed("p{:02}", numbered(FRAME), range(3)).iloc[:, ::-1], {}),
+    "names for numbered columns": (renamed("p{}", FRAME, range(3)).iloc[:, ::-1], {"classes": tuple(CLASSES)}),
+    "numbered one-hot columns too": (numbered(FRAME).join(pd.get_dummies(NUMBERS, prefix="is", dtype=int)), {}),
     "classes called like roles": (
         renamed("{}", FRAME[CLASSES], ["id", "text", "NA"]).assign(label=np.array(["id", "text", "NA"])[NUMBERS]),
         {},
@@ -99,6 +105,7 @@ LAID_OUT = {
         {"logits": True, "classes": ("a_*",), "label": "kind", "id": "key"},
     ),
     "lists as text": (VECTORS, {}),
+    "lists of NumPy's numbers as text": (VECTORS.assign(probs=list(map(list, PROBS))), {}),
     "Parquet": (FRAME.astype({"label": "category"}).assign(raw=b"\xff", day=pd.Timestamp(0)), {"name": "data.parquet"}),
     "Parquet lists": (VECTORS, {"name": "data.parquet"}),
     "npz": ({"labels": NUMBERS, "probs": PROBS, "notes": np.array([{}])}, {}),
@@ -110,6 +117,39 @@ LAID_OUT = {
 @pytest.mark.parametrize(("content", "options"), LAID_OUT.values(), ids=LAID_OUT)
 def test_each_layout_gives_the_audit_of_its_arrays(content, options, expected):
     assert_same(read(content, **options), expected)
+
+
+BINARY = FRAME[FRAME["label"] != "owl"]
+IS_DOG, P_DOG = (BINARY["label"] == "dog").to_numpy(), (BINARY["dog"] / (BINARY["cat"] + BINARY["dog"])).to_numpy()
+LOG_ODDS = np.log(P_DOG / (1 - P_DOG))
+SCORED = {
+    "numbers": ({"label": IS_DOG * 1, "score": P_DOG, "pred": P_DOG.round()}, {}),
+    "truth values": ({"label": IS_DOG, "y_prob": P_DOG}, {}),
+    "signs": ({"label": IS_DOG * 2 - 1, "logit": LOG_ODDS, "loss": P_DOG}, {"logits": True}),
+    "named after the second class": ({"label": BINARY["label"], "P(dog)": P_DOG}, {}),
+    "named after the first class": ({"label": IS_DOG * 1, "p0": 1 - P_DOG}, {}),
+    "named after the first chosen class": ({"label": IS_DOG * 1, "p_cat": 1 - P_DOG}, {"classes": ("cat", "dog")}),
+    "chosen": ({"label": BINARY["label"], "a": 0.5, "b": P_DOG}, {"score": "b", "classes": ("cat", "dog")}),
+}
+
+
+@pytest.mark.parametrize(("columns", "options"), SCORED.values(), ids=SCORED)
+def test_one_score_is_read_as_two_columns(columns, options):
+    assert_same(read(pd.DataFrame(columns), **options), ri.audit(IS_DOG * 1, np.c_[1 - P_DOG, P_DOG]))
+
+
+@pytest.mark.parametrize("arrays", [{"probs": P_DOG}, {"logits": LOG_ODDS[:, None]}], ids=["probs", "logits"])
+def test_an_array_may_hold_one_score(arrays):
+    assert_same(read({"labels": IS_DOG, **arrays}), ri.audit(IS_DOG * 1, np.c_[1 - P_DOG, P_DOG]))
+
+
+def test_classes_are_named_without_their_columns_prefix():
+    assert read(renamed("prob_{}", numbered(FRAME))).audit.class_names == CLASSES
+
+
+@pytest.mark.parametrize("index", [pd.RangeIndex(500, 700), pd.Index(FRAME["id"], name="key")], ids=["range", "named"])
+def test_the_index_that_pandas_saves_in_parquet_gives_the_ids(index):
+    assert read(FRAME.drop(columns="id").set_index(index), "data.parquet").audit.ids.tolist() == index.tolist()
 
 
 def test_a_class_without_samples_keeps_its_column():
@@ -156,7 +196,12 @@ MISTAKES = {
     "lengths differ": ({"labels": NUMBERS[:-1], "probs": PROBS}, {}, "199 labels for 200 rows"),
     "too few ids": ({"labels": NUMBERS, "probs": PROBS, "ids": [1, 2]}, {}, "'ids' has shape"),
     "one-hot labels": ({"labels": np.eye(3)[NUMBERS], "probs": PROBS}, {}, "argmax"),
-    "one score": ({"labels": NUMBERS % 2, "probs": PROBS[:, 0]}, {}, "1 - p and p"),
+    "one score for three classes": (FRAME, {"score": "cat"}, "one score is for two classes"),
+    "a score for either class": (BINARY[["label"]].assign(score=P_DOG), {}, "which of .* a high 'score'"),
+    "a score among others": (pd.DataFrame({"label": IS_DOG, "score": P_DOG, "loss": 0.1}), {}, "--score"),
+    "a score above 1": ({"labels": IS_DOG, "probs": LOG_ODDS}, {}, "row 0 .*--logits"),
+    "names for columns without numbers": (renamed("p_{}"), {"classes": ("owl", "dog", "cat")}, "no 3 numbered"),
+    "unquoted tabs": ('label\ttext\ta\tb\na\t"Go\t1\t0\nb\tstop" now\t0\t1\n', {}, "quote in row 2 runs on"),
     "unnamed vectors": ({"labels": FRAME["label"].tolist(), "probs": PROBS}, {}, "--classes"),
     "damaged npz": (b"PK\x03\x04", {"name": "data.npz"}, "damaged"),
     "damaged Parquet": (b"PAR1", {"name": "data.parquet"}, "damaged"),
@@ -212,5 +257,6 @@ def test_samples_that_could_be_joined_in_two_ways_are_refused():
 def test_the_fingerprint_follows_the_data_and_not_the_layout():
     clean = read(CSV).fingerprint
     assert read(SAVED["titles"]).fingerprint == read(FRAME, "data.parquet").fingerprint == clean
-    changes = FRAME[::-1], FRAME[:-1], with_cell("label", "owl"), with_cell("text", "new"), FRAME.round(3)
+    assert read(FRAME.rename(columns={"text": "comment"})).fingerprint == clean
+    changes = FRAME[::-1], FRAME[:-1], with_cell("label", "owl"), FRAME.round(3)
     assert len({clean, *(read(changed).fingerprint for changed in changes)}) == 1 + len(changes)

@@ -86,10 +86,11 @@ def test_an_unfinished_last_line_loses_no_answer(file, text):
         (HEADER + "[" * 100_000 + "\n", "Line 2"),
         (KEEP, "Line 1"),
         ('{"mine": true}', "Line 1"),
+        ("My notes", "Line 1"),
         (HEADER.replace("1", "2") + KEEP, "version 2.*Upgrade"),
-        (HEADER.replace("same", "other") + KEEP, "other data.*--same-ids"),
+        (HEADER.replace("same", "other") + KEEP, "other ids.*--same-ids"),
     ],
-    ids=["cut", "no class", "nested", "no header", "another file", "newer", "other data"],
+    ids=["cut", "no class", "nested", "no header", "another file", "one line", "newer", "other data"],
 )
 def test_answers_that_cannot_be_trusted_are_refused(file, text, message):
     file.write_text(text)

@@ -7,16 +7,15 @@ import typer
 from rich import box
 from rich.table import Column, Table
 
-from rational_info.cli import inputs
+from rational_info.cli import inputs, results
 from rational_info.cli.console import plain, short_errors, stdout
 from rational_info.errors import InputError
-from rational_info.experiments.output import write_files
 
 if TYPE_CHECKING:
     from rational_info.detection import Audit
     from rational_info.reading import Source
+    from rational_info.review.answers import Answer
 
-_SUSPECTS, _REPORT = "suspects.csv", "report.html"
 _PRINTED_SUSPECTS = 10
 
 
@@ -27,9 +26,11 @@ def audit(
     id: inputs.Id = None,
     text: inputs.Text = None,
     image: inputs.Image = None,
+    score: inputs.Score = None,
     classes: inputs.Classes = None,
     samples: inputs.Samples = None,
     out: inputs.Out = None,
+    answers: inputs.Answers = None,
     same_ids: inputs.SameIds = False,
     export: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write every corrected label, as .csv or .parquet.")
@@ -38,47 +39,23 @@ def audit(
     """Find the wrong labels in a file of predictions, and write suspects.csv and report.html."""
     out = out or inputs.default_out(file)
     with short_errors():
-        _check_targets([out / _SUSPECTS, out / _REPORT], export, [file, samples])
-        source = inputs.read(file, classes, logits=logits, label=label, id=id, text=text, image=image, samples=samples)
-        _, answers = inputs.saved_answers(source, out, same_ids)
-        with stdout.status("Writing"):
-            from rational_info.report.document import render_report
-            from rational_info.report.sheets import to_csv, write_corrections
-            from rational_info.review.answers import with_answers
-
-            result = with_answers(source.audit, answers)
-            contents = {
-                _SUSPECTS: to_csv(source.with_contents(result.suspects())),
-                _REPORT: render_report(result, source.samples, title=f"Label audit of {file.name}"),
-            }
-            if export:
-                write_corrections(result, export)
-            write_files(out, contents)
-    _print_result(result, source)
-    stdout.print(plain(f"Wrote into {out}: {', '.join(contents)}"))
+        if answers and not answers.exists():
+            raise InputError(f"Cannot read {answers}: there is no such file. Check the name given to --answers.")
+        results.check_targets(out, export, [file, samples, answers])
+        source = inputs.read(
+            file, classes, logits=logits, label=label, id=id, text=text, image=image, score=score, samples=samples
+        )
+        _, given = inputs.saved_answers(source, answers or inputs.default_answers(file, out), same_ids)
+        result = results.write(file, source, given, out, export)
+    _print_result(result, source, given)
+    stdout.print(plain(f"Wrote into {out}: {results.SUSPECTS}, {results.REPORT}"))
     if export:
         stdout.print(plain(f"Wrote the corrected labels to {export}"))
 
 
-def _check_targets(results: list[Path], export: Path | None, read: list[Path | None]) -> None:
-    if export and export.suffix.lower() not in (".csv", ".parquet"):
-        raise InputError(f"Cannot tell the format of {export}. Give --export a name that ends in .csv or .parquet.")
-    checks = [(result, "--out", read) for result in results] + [(export, "--export", [*read, *results])]
-    for target, option, others in checks:
-        for other in filter(None, others):
-            if target and _same_file(target, other):
-                raise InputError(f"Writing {target} would replace {other}. Choose another {option}.")
-
-
-def _same_file(first: Path, second: Path) -> bool:
-    try:
-        return first.samefile(second)
-    except OSError:  # one of them does not exist yet
-        return first.absolute() == second.absolute()
-
-
-def _print_result(result: "Audit", source: "Source") -> None:
+def _print_result(result: "Audit", source: "Source", answers: "list[Answer]") -> None:
     from rational_info.report.cards import cards
+    from rational_info.review.answers import dropped_ids
 
     stdout.print(f"\n{result.verdict()}", style="bold")
     for finding in result.findings:
@@ -92,7 +69,7 @@ def _print_result(result: "Audit", source: "Source") -> None:
     shown = source.with_contents(result.suspects(len(ids)))
     if with_text := "text" in shown:
         table.add_column("Text", max_width=max(12, stdout.width - 62), no_wrap=True)
-    for row, card in enumerate(cards(result, ids)):
+    for row, card in enumerate(cards(result, ids, dropped=dropped_ids(answers))):
         cells = [card.id, card.label, card.alternative, card.chance, card.bits, card.status]
         table.add_row(*map(plain, cells + ([shown["text"].iloc[row]] if with_text else [])))
     stdout.print(table)

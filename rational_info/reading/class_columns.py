@@ -3,15 +3,15 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from itertools import islice
 
 import numpy as np
 
 from rational_info.reading.labels import Labels, is_whole
-from rational_info.reading.table import UNNAMED, Table, key, listed, numbers, spelling
+from rational_info.reading.table import SCORE_WORDS, Table, key, listed, spelling, tried_rows
 
-_ROWS_TRIED = 500
 _LABELS_TRIED = 20
 _MOST_EXTRA_COLUMNS = 50
 _ROUNDING = 0.001
@@ -20,20 +20,20 @@ _REMEDY = "Name the class columns, such as with --classes cat,dog or --classes '
 
 def class_columns(table: Table, labels: Labels, free: list[str], chosen: Sequence[str], logits: bool) -> dict[str, str]:
     """Each class column's name, with the name of its class, from among the columns that are `free` of other roles."""
+    if len(chosen) > 1 and not any(fnmatchcase(key(name), key(pattern)) for name in free for pattern in chosen):
+        return _numbered_columns(table, labels, free, chosen, logits)
     if chosen:
         names = list(dict.fromkeys(name for pattern in chosen for name in _matching(table, free, pattern)))
         named = _named_after_labels(table, names, labels, logits)
         return {name: named.get(name, spelling(name)) for name in names}
-    rows = np.linspace(0, len(labels) - 1, min(len(labels), _ROWS_TRIED)).astype(int)
-    shapes = {name: cells.shape for name, cells in table.columns.items() if cells is not None}
-    free = [name for name in free if shapes.get(name) == (len(labels),) and not name.startswith(UNNAMED)]
-    tried = {name: numbers(table[name][rows]) for name in free}
-    numeric = [name for name in free if np.isnan(tried[name]).mean() < 0.5 or key(name) in labels.keys]
+    tried = _without_one_hot_labels(table.numeric(free, len(labels)), labels)
+    numeric = list(tried)
     named = _named_after_labels(table, numeric, labels, logits)
     if not named and labels.positions is None:
         raise table.error(
             f"no column of numbers is named after the labels ({listed(labels.keys)}), so their order is unknown. "
-            f"Name a column after each class; the columns now are {listed(table.columns)}."
+            f"The columns are {listed(table.columns)}. Name one after each class or, if they are numbered, give the "
+            "classes in that order with --classes."
         )
     classes = named or {name: spelling(name) for name in numeric}
     # A column that no label names is either a class without samples or something else, such as a weight.
@@ -45,7 +45,34 @@ def class_columns(table: Table, labels: Labels, free: list[str], chosen: Sequenc
         extras = _beyond_the_logits(table, tried, doubtful, needed)
     else:
         extras = _beyond_a_sum_of_one(table, tried, doubtful)
+    if not named:  # `prob_cat` is for the class "cat"
+        classes = {name: re.sub(rf"(?i)^{SCORE_WORDS}_(?=[^\W\d])", "", value) for name, value in classes.items()}
     return {name: value for name, value in classes.items() if name not in extras}
+
+
+def _numbered_columns(
+    table: Table, labels: Labels, free: list[str], classes: Sequence[str], logits: bool
+) -> dict[str, str]:
+    """Columns such as `p0`, `p1`, ..., with these classes in the order of their numbers."""
+    by_number = {str(number): name for number, name in enumerate(classes)}
+    counting = replace(labels, codes=np.arange(len(classes)), spellings=list(by_number))
+    columns = _named_after_labels(table, list(table.numeric(free, len(labels))), counting, logits)
+    if sorted(columns.values()) != sorted(by_number):
+        raise table.error(
+            f"no column is called {listed(classes)}, and it has no {len(classes)} numbered columns to give those "
+            f"names to. Choose from {listed(table.columns)}."
+        )
+    return {name: by_number[columns[name]] for name in sorted(columns, key=lambda name: int(columns[name]))}
+
+
+def _without_one_hot_labels(tried: dict[str, np.ndarray], labels: Labels) -> dict[str, np.ndarray]:
+    """Leave out a column per label that only repeats it, if there are as many others to be the predictions."""
+    codes = labels.codes[tried_rows(len(labels))]
+    repeats = {name for name, values in tried.items() if np.array_equal(values, codes == codes[values.argmax()])}
+    repeated = {codes[tried[name].argmax()] for name in repeats}
+    if repeated >= set(codes[codes >= 0]) and len(tried) - len(repeats) >= len(labels.keys):
+        return {name: values for name, values in tried.items() if name not in repeats}
+    return tried
 
 
 def _matching(table: Table, free: list[str], pattern: str) -> list[str]:
@@ -60,7 +87,7 @@ def _named_after_labels(table: Table, names: list[str], labels: Labels, logits: 
         (name[: match.start()], name[match.end() :])
         for label in common
         for name in set(keys)
-        for match in re.finditer(rf"(?<![0-9]){re.escape(label)}(?![0-9])", name)
+        for match in re.finditer(rf"(?<![0-9])0*{re.escape(label)}(?![0-9])", name)
     )
     most = max([min(2, len(common)), *forms.values()])
     best = [form for form, count in forms.items() if count == most]
@@ -76,8 +103,13 @@ def _named_after_labels(table: Table, names: list[str], labels: Labels, logits: 
         for name, folded in zip(names, keys, strict=True)
         if folded.startswith(prefix) and folded.endswith(suffix) and len(folded) > len(prefix + suffix)
     }
-    numbered = all(map(is_whole, labels.keys))
-    return {name: value for name, value in classes.items() if is_whole(value) or not numbered}
+    if not all(map(is_whole, labels.keys)):
+        return classes
+    found = {name: int(value) for name, value in classes.items() if is_whole(value)}
+    spelled = {int(label): label for label in labels.keys}
+    if 0 in spelled and max(spelled) < len(found) and sorted(found.values()) == list(range(1, len(found) + 1)):
+        found = {name: number - 1 for name, number in found.items()}  # the columns count from 1, the labels from 0
+    return {name: spelled.get(number, str(number)) for name, number in found.items()}
 
 
 def _beyond_a_sum_of_one(table: Table, tried: dict[str, np.ndarray], doubtful: list[str]) -> set[str]:
@@ -96,7 +128,7 @@ def _beyond_a_sum_of_one(table: Table, tried: dict[str, np.ndarray], doubtful: l
     if np.median(np.abs(excess)) > 0.02 + _ROUNDING * len(values) / 2 and len(values) > 1:
         raise table.error(
             f"the columns {listed(values)} are not probabilities that sum to 1 in each row. If they are logits, "
-            "add --logits. Otherwise give every class a column, and name those columns with --classes."
+            "add --logits. Otherwise name a column for every class with --classes, or a binary task's with --score."
         )
     return extras
 

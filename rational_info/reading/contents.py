@@ -10,12 +10,11 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from rational_info.reading.table import UNNAMED, Table, as_text, key, quoted
+from rational_info.reading.table import Table, as_text, quoted
 
 IDS = ("id", "ids", "sample_id")
 TEXTS = ("text", "texts", "sentence")
 IMAGES = ("image", "images", "image_path", "img", "path", "paths", "filepath", "file_path", "filename", "file")
-_FRAME_INDEXES = (key(f"{UNNAMED}0"), "__index_level_0__")
 
 
 @dataclass(frozen=True)
@@ -33,9 +32,9 @@ class Contents:
     ) -> Self:
         """Columns that are not chosen go by their usual names, unless one of the `classes` has that name."""
         id = table.find(IDS, id, taken=classes)
-        if id is None and (index := table.find(_FRAME_INDEXES)):
-            cells = pd.Index(table[index])
-            id = index if cells.is_unique and not cells.hasnans else None
+        if id is None and table.index is not None:
+            cells = pd.Index(table[table.index])
+            id = table.index if cells.is_unique and not cells.hasnans else None
         return cls(table, id, table.find(TEXTS, text, taken=classes), table.find(IMAGES, image, taken=classes))
 
     @property

@@ -15,6 +15,7 @@ from rational_info.errors import InputError
 from rational_info.reading.table import UNNAMED, Table, key, listed, quoted
 
 _SEPARATORS = ",;\t|"
+_INDEX = f"{UNNAMED}0"
 _NARROWEST = 3  # a label and two classes
 _HEADER_WITHIN_ROWS = 50
 _HEADER_WITHIN_CHARACTERS = 1 << 22
@@ -40,9 +41,12 @@ def read_delimited(path: Path, landmarks: Collection[str], verbatim: Collection[
         raise InputError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8", or as Parquet or .npz.') from error
     frame = _without_empty_rows(frame)
     columns = {name: frame[number].to_numpy() for number, name in enumerate(header.names)}
-    table = Table(path, dict(columns), frame.index.to_numpy() + header.row + 1)
+    index = _INDEX if _INDEX in columns else None
+    table = Table(path, dict(columns), frame.index.to_numpy() + header.row + 1, index)
     if (overflow := frame[len(header.names)].notna().to_numpy()).any():
         raise _too_many_cells(path, table.place(overflow.argmax()), header)
+    if header.separator == "\t":
+        _check_quotes(frame, table)
     return table
 
 
@@ -63,6 +67,8 @@ def _find_header(stream: TextIO, landmarks: Collection[str], path: Path) -> _Hea
     if header is None or not any(header.names):
         raise InputError(f"{path} holds no table. Save a header and a row for each sample.")
     names = [name or f"{UNNAMED}{number}" for number, name in enumerate(header.names)]
+    if names.count(_INDEX) > 1 and not header.names[0]:  # saved by pandas, read and saved again: the older index holds
+        names[0] += ".1"
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"{path}: more than one column is called {listed(repeated)}. Give each its own heading.")
     return header._replace(names=names)
@@ -91,6 +97,16 @@ def _read_rows(stream: TextIO, header: _Header, verbatim: Collection[str], path:
             if line := re.search(r"fields in line (\d+)", str(error)):
                 raise _too_many_cells(path, f"row {header.row + int(line[1])}", header) from error
             raise InputError(f"{path} is cut short or has an unclosed quote ({error}). Save it again.") from error
+
+
+def _check_quotes(frame: pd.DataFrame, table: Table) -> None:
+    """Tabs are often written with no quoting, and text that starts with a quote then takes in the next rows."""
+    for _, cells in frame.select_dtypes(exclude="number").astype("string").items():
+        breaks = cells.str.count("\n")
+        merged = (breaks > 0) & (cells.str.count("\t") == breaks * (len(table.columns) - 1))
+        if merged.any():
+            place = table.place(merged.fillna(False).to_numpy(bool).argmax())
+            raise table.error(f"a quote in {place} runs on over other rows. Save it with quoting, or as Parquet.")
 
 
 def _without_empty_rows(frame: pd.DataFrame) -> pd.DataFrame:

@@ -17,6 +17,7 @@ from rational_info.reading.table import Table
 
 MOST_BYTES = 16 << 30
 _PARQUET = (".parquet", ".pq")
+_RANGE_INDEX = "__index__"  # which pandas saves as its bounds, not as a column
 _TEXT = (".csv", ".tsv", ".txt")
 
 
@@ -83,7 +84,14 @@ def _read_parquet(path: Path) -> Table:
     with pq.ParquetFile(path) as file:
         _check_size(path, _unpacked_size(file.metadata))
         table = file.read()
-    return Table(path, {name: _as_array(table[name]) for name in table.column_names})
+    columns: dict[str, np.ndarray | None] = {name: _as_array(table[name]) for name in table.column_names}
+    match (table.schema.pandas_metadata or {}).get("index_columns"):
+        case [str(name)] if name in columns:
+            return Table(path, columns, index=name)
+        case [{"start": start, "stop": stop, "step": step}] if (start, step) != (0, 1):
+            if len(index := range(start, stop, step)) == len(table):  # Arrow keeps the bounds when rows are dropped
+                return Table(path, columns | {_RANGE_INDEX: np.array(index)}, index=_RANGE_INDEX)
+    return Table(path, columns)
 
 
 def _unpacked_size(metadata: pq.FileMetaData) -> int:

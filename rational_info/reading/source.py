@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ from rational_info.reading.predictions import read_predictions
 from rational_info.reading.table import Table, key, listed, quoted
 from rational_info.recording.record import Record
 
-_LABELS = ("label", "labels", "given_label", "noisy_label", "target", "targets", "class", "y", "y_true")
+_LABELS = ("label", "labels", "given_label", "noisy_label", "target", "targets", "class", "y", "y_true", "label_ids")
 _HASHED_AT_A_TIME = 1 << 12
 
 
@@ -33,6 +33,7 @@ class Options:
     id: str | None = None
     text: str | None = None
     image: str | None = None
+    score: str | None = None
     classes: tuple[str, ...] = ()
     samples: Path | None = None
 
@@ -45,25 +46,34 @@ class Source:
         description: How the file was understood, in a line.
         contents: The samples' text and images, if there are any.
         data: The arrays that tell this file's samples from any others.
+        base_ids: For a record of a `Subset`, each sample's index in the whole dataset, which `contents` goes by.
     """
 
     audit: Audit
     description: str
     contents: Contents | None
     data: list[np.ndarray]
+    base_ids: np.ndarray | None = None
 
     @property
     def samples(self) -> Callable[[Any], dict[str, Any]] | None:
         """What `Audit.report` takes as `samples`."""
-        return None if self.contents is None else self.contents.sample
+        contents = self.contents
+        return None if contents is None else lambda id: contents.sample(self._content_ids([id])[0])
 
     def with_contents(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """A table of samples by `id`, with their text and image paths added."""
-        return frame if self.contents is None else frame.assign(**self.contents.cells(frame["id"]))
+        """A table of samples by `id`, with their `base_id`, text and image paths added."""
+        ids = self._content_ids(frame["id"])
+        if self.base_ids is not None:
+            frame = frame.assign(base_id=ids)
+        return frame if self.contents is None else frame.assign(**self.contents.cells(ids))
+
+    def _content_ids(self, ids: Any) -> Any:
+        return ids if self.base_ids is None else self.base_ids[self.audit.rows(ids)]
 
     @cached_property
     def fingerprint(self) -> str:
-        """Changes with the samples, their order, labels or predictions, but not with how the file is laid out."""
+        """Changes with the ids, their order, labels, classes or predictions, but not with the file's layout."""
         digest = hashlib.sha256()
         for array in self.data:
             for start in range(0, len(array), _HASHED_AT_A_TIME):
@@ -77,21 +87,23 @@ def read_source(path: Path, options: Options) -> Source:
     source = _from_record(path, options) if is_record(path) else _from_table(path, options)
     if options.samples is None:
         return source
-    contents = _separate_contents(options.samples, options, source.audit.ids)
-    description = f"{source.description}; samples in {options.samples}"
-    return Source(source.audit, description, contents, source.data)
+    ids, by = (source.audit.ids, "id") if source.base_ids is None else (source.base_ids, "base_id")
+    description = f"{source.description}; samples in {options.samples}, by {by}"
+    return replace(source, description=description, contents=_separate_contents(options.samples, options, ids))
 
 
 def _from_record(path: Path, options: Options) -> Source:
-    if options.logits or options.label or (not options.samples and (options.id or options.text or options.image)):
-        raise InputError(f"{path} is a record, which has no columns to choose. Leave out --logits, --label and --id.")
+    of_samples = options.id or options.text or options.image
+    if options.logits or options.label or options.score or (of_samples and not options.samples):
+        raise InputError(f"{path} is a record, which has no columns to choose. Give only --classes and --samples.")
     try:
         record = Record.load(path)
         result = record.audit(classes=list(options.classes) or None)
     except (OSError, ValueError) as error:
         raise InputError(str(error)) from error
     description = f"a record of {len(record):,} samples in {record.num_classes:,} classes"
-    return Source(result, description, None, [record.ids, record.labels, record.history])
+    data = [record.ids, record.labels, np.array(result.class_names), record.history]
+    return Source(result, description, None, data, record.base_ids)
 
 
 def _from_table(path: Path, options: Options) -> Source:
@@ -107,7 +119,7 @@ def _from_table(path: Path, options: Options) -> Source:
     contents.check_length(len(labels))
     roles = {"labels": label, **contents.roles}
     free = [name for name in table.columns if name not in roles.values()]
-    predictions = read_predictions(table, labels, free, options.classes, options.logits)
+    predictions = read_predictions(table, labels, free, options.classes, options.score, options.logits)
     given, classes = labels.matched(predictions.classes)
     ids = None if contents.id is None else contents.ids
     values: dict[str, Any] = {"logits" if predictions.logits else "probs": predictions.values}
@@ -117,10 +129,12 @@ def _from_table(path: Path, options: Options) -> Source:
         raise table.error(_reworded(str(error), table)) from error
     facts = [
         f"{len(labels):,} samples in {len(classes):,} classes",
-        f"{'logits' if predictions.logits else 'probabilities'} in {listed(predictions.columns)}",
+        f"{'logits' if predictions.logits else 'probabilities'} in {predictions.origin}",
         *(f"{role} in {quoted(name)}" for role, name in roles.items()),
     ]
-    data = [result.ids, given, np.array(classes), predictions.values, *(table[name] for name in contents.shown)]
+    if ids is None:
+        facts.append("ids are positions from 0")
+    data = [result.ids, given, np.array(classes), predictions.values]
     return Source(result, "; ".join(facts), contents if contents.shown else None, data)
 
 

@@ -14,6 +14,8 @@ import pandas as pd
 from rational_info.errors import InputError
 
 UNNAMED = "Unnamed: "  # as pandas calls a column with no heading
+SCORE_WORDS = "(?:p|prob|proba|probability|pred|prediction|score|logit)"
+_ROWS_TRIED = 500
 _LISTED = 8
 _LONGEST_QUOTED = 60
 
@@ -24,11 +26,13 @@ class Table:
 
     Attributes:
         sheet_rows: For a text file, the number that a spreadsheet shows beside each row.
+        index: The column that holds a saved DataFrame's index.
     """
 
     path: Path
     columns: dict[str, np.ndarray | None]
     sheet_rows: np.ndarray | None = None
+    index: str | None = None
 
     def __getitem__(self, name: str) -> np.ndarray:
         if (column := self.columns[name]) is None:
@@ -49,11 +53,23 @@ class Table:
             raise self.error(f"no column is called {quoted(chosen)}. Choose from {listed(self.columns)}.")
         return by_key[key(chosen)]
 
+    def numeric(self, names: Iterable[str], rows: int) -> dict[str, np.ndarray]:
+        """The `tried_rows` of those columns that have a heading, and mostly hold a number for each of the `rows`."""
+        shapes = {name: cells.shape for name, cells in self.columns.items() if cells is not None}
+        names = [name for name in names if shapes.get(name) in ((rows,), (rows, 1)) and not name.startswith(UNNAMED)]
+        tried = {name: numbers(self[name][tried_rows(rows)].ravel()) for name in names if name != self.index}
+        return {name: values for name, values in tried.items() if np.isnan(values).mean() < 0.5}
+
     def place(self, row: int) -> str:
         return f"row {row} (counting from 0)" if self.sheet_rows is None else f"row {self.sheet_rows[row]}"
 
     def error(self, message: str) -> InputError:
         return InputError(f"{self.path}: {message}")
+
+
+def tried_rows(rows: int) -> np.ndarray:
+    """Enough rows to tell what a column holds."""
+    return np.linspace(0, rows - 1, min(rows, _ROWS_TRIED)).astype(int)
 
 
 def spelling(value: Any) -> str:
@@ -75,13 +91,13 @@ def as_text(cells: np.ndarray) -> pd.Series:
     return text.astype("string").str.strip()
 
 
-def numbers(cells: np.ndarray) -> np.ndarray:
-    """Cells as float32, NaN where one is no number. Decimal commas and percentages are read."""
+def numbers(cells: np.ndarray, dtype: type = np.float32) -> np.ndarray:
+    """Cells as floats, NaN where one is no number. Decimal commas and percentages are read."""
     if cells.dtype.kind in "biuf":
-        return cells.astype(np.float32, copy=False)
+        return cells.astype(dtype, copy=False)
     text = as_text(cells).str.replace(",", ".").str.replace("−", "-")
     values = pd.to_numeric(text.str.rstrip("% "), errors="coerce").to_numpy(float, na_value=np.nan)
-    return np.where(text.str.endswith("%").to_numpy(bool, na_value=False), values / 100, values).astype(np.float32)
+    return np.where(text.str.endswith("%").to_numpy(bool, na_value=False), values / 100, values).astype(dtype)
 
 
 def quoted(value: Any) -> str:

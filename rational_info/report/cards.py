@@ -1,5 +1,6 @@
 """An audit's samples as a page or a terminal shows them: by class name, with their image or text."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,14 +22,15 @@ class Card:
     preview: Preview
 
 
-def cards(audit: Audit, ids: Any, previews: Previews | None = None) -> list[Card]:
+def cards(audit: Audit, ids: Any, previews: Previews | None = None, dropped: Collection[Any] = ()) -> list[Card]:
+    """`dropped` are the ids of samples that no class fits."""
     rows = audit.rows(ids)
     labels, alternatives = (class_names(audit, values[rows]) for values in (audit.labels, audit.alternative))
     return [
         Card(
             id=str(audit.ids[row]),
             label=label,
-            alternative=alternative,
+            alternative="no class" if audit.ids.item(row) in dropped else alternative,
             chance=_chance(audit.p_wrong[row], audit.reviewed[row]),
             bits=f"{audit.predictive[row]:.1f}".replace("-", "−").replace("inf", "∞"),
             status="confirmed" if audit.reviewed[row] and audit.flagged[row] else str(audit.advice[row]),

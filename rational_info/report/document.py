@@ -1,5 +1,6 @@
 """An audit as HTML: a self-contained report, and a summary for notebooks."""
 
+from collections.abc import Collection
 from io import BytesIO
 from os import PathLike
 from typing import Any
@@ -29,12 +30,19 @@ templates = Environment(
 templates.filters |= {"count": "{:,.0f}".format, "percent": "{:.1%}".format}
 
 
-def render_report(audit: Audit, samples: Any = None, *, title: str = "Label audit", count: int | None = None) -> bytes:
-    """The report's HTML. `Audit.report` explains the arguments."""
+def render_report(
+    audit: Audit,
+    samples: Any = None,
+    *,
+    title: str = "Label audit",
+    count: int | None = None,
+    dropped: Collection[Any] = (),
+) -> bytes:
+    """The report's HTML. `Audit.report` and `cards` explain the arguments."""
     flagged = int(audit.flagged.sum())
     if count is None:
         count = min(flagged, _MOST_SUSPECTS) or _FEWEST_SUSPECTS
-    suspects = cards(audit, audit.worst(count), Previews(samples, audit.ids, pixels=192, characters=400))
+    suspects = cards(audit, audit.worst(count), Previews(samples, audit.ids, pixels=192, characters=400), dropped)
     page = templates.get_template("report.html").render(
         audit=audit,
         title=title,

@@ -3,6 +3,7 @@
 import csv
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from rational_info.detection import Audit
@@ -14,16 +15,16 @@ _FORMULA = "(?:\\s*[-=+@\uff0d\uff1d\uff0b\uff20]|[\t\r])"
 _NUMBER = r"[+-]?[0-9]+(?:\.[0-9]+)?"
 
 
-def corrections(audit: Audit) -> pd.DataFrame:
+def corrections(audit: Audit, base_ids: np.ndarray | None = None) -> pd.DataFrame:
     """Every sample's `id`, given `label`, `corrected_label`, `advice` and whether it was `reviewed`."""
     labels = {"label": audit.labels, "corrected_label": audit.corrected_labels()}
     columns = {name: pd.Series(values).convert_dtypes().where(audit.labelled) for name, values in labels.items()}
-    return pd.DataFrame({"id": audit.ids, **columns, "advice": audit.advice, "reviewed": audit.reviewed})
+    frame = pd.DataFrame({"id": audit.ids, **columns, "advice": audit.advice, "reviewed": audit.reviewed})
+    return frame if base_ids is None else frame.assign(base_id=base_ids)
 
 
-def write_corrections(audit: Audit, path: Path) -> None:
+def write_table(frame: pd.DataFrame, path: Path) -> None:
     """As Parquet if the name says so, and else as CSV."""
-    frame = corrections(audit)
     try:
         with replacing(path) as file:
             file.write(frame.to_parquet(index=False) if path.suffix.lower() == ".parquet" else to_csv(frame))

@@ -53,8 +53,9 @@ class AnswerLog:
         self._read()
         if self.answers and self._saved_fingerprint != fingerprint and not same_ids:
             raise InputError(
-                f"The answers in {path} were given for other data: the samples, their order, labels or predictions "
-                "have changed. If each id still names the same sample, add --same-ids. Otherwise choose another --out."
+                f"The answers in {path} were given for other ids, labels, classes or predictions. Give the options "
+                "that the review had. If the data has changed but each id names the same sample, add --same-ids. "
+                "To start afresh, move the answers away."
             )
 
     def add(self, answer: Answer) -> None:
@@ -77,7 +78,7 @@ class AnswerLog:
         if moved > max(1, _MOST_MOVED * len(now)):
             raise InputError(
                 f"{moved:,} of the {len(now):,} samples answered in {self.path} now have another label, so the ids "
-                "seem to name other samples. Restore the earlier ids or order, or choose another --out."
+                "seem to name other samples. Restore the earlier ids or order, or move the answers away."
             )
         return [answer for answer, label in now if answer.given == label and answer.label in classes]
 
@@ -89,7 +90,7 @@ class AnswerLog:
         except (FileNotFoundError, NotADirectoryError):
             pass
         except OSError as error:
-            raise InputError(f"Cannot read {self.path}: {error.strerror}. Choose another --out.") from error
+            raise InputError(f"Cannot read {self.path}: {error.strerror}. Check who may read it.") from error
 
     def _read_line(self, line: bytes, number: int) -> None:
         try:
@@ -98,11 +99,11 @@ class AnswerLog:
         except InputError:
             raise
         except (ValueError, LookupError, TypeError, RecursionError) as error:
-            if isinstance(error, json.JSONDecodeError) and not line.endswith(b"\n") and len(line) < _LONGEST_LINE:
+            unfinished = line.startswith(b"{") and not line.endswith(b"\n") and len(line) < _LONGEST_LINE
+            if unfinished and isinstance(error, json.JSONDecodeError):
                 return  # a write that was cut short, and so never acknowledged
             raise InputError(
-                f"Line {number} of {self.path} is damaged or is not an answer. Mend or delete that line, or choose "
-                "another --out."
+                f"Line {number} of {self.path} is damaged or is not an answer. Mend or delete that line."
             ) from error
         self._size += len(line)
 
@@ -145,10 +146,13 @@ class AnswerLog:
 def sole_writer(path: Path) -> Iterator[None]:
     """Keep a second review away from these answers. The lock ends with the process, however that ends."""
     try:
-        with FileLock(path.with_name(f".{path.name}.lock"), timeout=0):
-            yield
+        lock = FileLock(path.with_name(f".{path.name}.lock"), timeout=0).acquire()
     except Timeout as error:
-        raise InputError(f"Another review is writing {path}. Stop it, or choose another --out.") from error
+        raise InputError(f"Another review is writing {path}. Stop it first.") from error
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. Name another file with --answers.") from error
+    with lock:
+        yield
 
 
 def with_answers(audit: Audit, answers: list[Answer]) -> Audit:
@@ -162,3 +166,15 @@ def with_answers(audit: Audit, answers: list[Answer]) -> Audit:
         wrong=[answer.action != "keep" for answer in answers],
         labels=[None if answer.label is None else values[answer.label] for answer in answers],
     )
+
+
+def dropped_ids(answers: list[Answer]) -> set[int | str]:
+    return {answer.id for answer in answers if answer.action == "wrong"}
+
+
+def with_drops(frame: pd.DataFrame, answers: list[Answer]) -> pd.DataFrame:
+    """A table of samples in which those that no class fits have the advice "drop", and no class is put forward."""
+    dropped = frame["id"].isin(dropped_ids(answers))
+    proposals = frame.columns.intersection(["suggested", "corrected_label"])
+    emptied = {name: frame[name].convert_dtypes().mask(dropped) for name in proposals}
+    return frame.assign(**emptied, advice=frame["advice"].mask(dropped, "drop"))

@@ -13,7 +13,7 @@ from werkzeug.serving import BaseWSGIServer, make_server
 
 from rational_info.errors import InputError
 from rational_info.report.document import templates
-from rational_info.report.sheets import corrections, to_csv
+from rational_info.report.sheets import to_csv
 from rational_info.review.session import Session
 
 _LOOPBACK = "127.0.0.1"
@@ -98,7 +98,8 @@ def _pages(session: Session, title: str) -> Blueprint:
 
     @pages.get("/corrected_labels.csv")
     def export() -> Response:
-        content = to_csv(corrections(session.audit))
+        with lock:
+            content = to_csv(session.corrections())
         return Response(content, mimetype="text/csv", headers={"Content-Disposition": "attachment"})
 
     return pages

@@ -3,17 +3,21 @@
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
 from rational_info.detection import Audit
 from rational_info.report.cards import Card, cards
 from rational_info.report.samples import Previews
-from rational_info.review.answers import Answer, AnswerLog, with_answers
+from rational_info.report.sheets import corrections
+from rational_info.review.answers import Answer, AnswerLog, with_answers, with_drops
 
 
 class Session:
     """A review in progress. `step` counts its changes, so that a page can say which question it is answering."""
 
-    def __init__(self, audit: Audit, log: AnswerLog, samples: Any = None) -> None:
-        self._unreviewed, self._log = audit, log
+    def __init__(self, audit: Audit, log: AnswerLog, samples: Any = None, base_ids: np.ndarray | None = None) -> None:
+        self._unreviewed, self._log, self._base_ids = audit, log, base_ids
         self._previews = Previews(samples, audit.ids, pixels=768, characters=20_000)
         self._estimates = [_estimate(audit)]
         self.answers = log.fitting(audit)
@@ -35,6 +39,9 @@ class Session:
         if self.answers:
             self._log.undo(self.answers[-1])
             self._advance(self.answers.pop().id)
+
+    def corrections(self) -> pd.DataFrame:
+        return with_drops(corrections(self.audit, self._base_ids), self.answers)
 
     def state(self) -> dict[str, Any]:
         return {

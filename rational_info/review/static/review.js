@@ -16,6 +16,7 @@ function showSample(sample) {
   if (!sample) return;
   const { image, text, problem } = sample.preview;
   const nothing = "The file has no image or text for this sample. Look it up by its id, or start again with --samples.";
+  document.querySelector(".stage").scrollTop = 0;
   element("image").hidden = !image;
   if (image) Object.assign(element("image"), { src: image[0], className: image[1] ? "tiny" : "" });
   fill({

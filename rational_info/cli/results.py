@@ -1,0 +1,54 @@
+"""The files that `audit` and `review` write."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rational_info.cli.console import stdout
+from rational_info.errors import InputError
+from rational_info.experiments.output import write_files
+
+if TYPE_CHECKING:
+    from rational_info.detection import Audit
+    from rational_info.reading import Source
+    from rational_info.review.answers import Answer
+
+SUSPECTS, REPORT = "suspects.csv", "report.html"
+
+
+def check_targets(out: Path, export: Path | None, read: list[Path | None]) -> None:
+    """Nothing that is written may replace a file that is `read`."""
+    if export and export.suffix.lower() not in (".csv", ".parquet"):
+        raise InputError(f"Cannot tell the format of {export}. Give --export a name that ends in .csv or .parquet.")
+    results = [out / SUSPECTS, out / REPORT]
+    checks = [(result, "--out", read) for result in results] + [(export, "--export", [*read, *results])]
+    for target, option, others in checks:
+        for other in filter(None, others):
+            if target and _same_file(target, other):
+                raise InputError(f"Writing {target} would replace {other}. Choose another {option}.")
+
+
+def write(file: Path, source: "Source", answers: "list[Answer]", out: Path, export: Path | None = None) -> "Audit":
+    """Write the audit after these answers, and return it."""
+    with stdout.status("Writing"):
+        from rational_info.report.document import render_report
+        from rational_info.report.sheets import corrections, to_csv, write_table
+        from rational_info.review.answers import dropped_ids, with_answers, with_drops
+
+        result = with_answers(source.audit, answers)
+        contents = {
+            SUSPECTS: to_csv(source.with_contents(with_drops(result.suspects(), answers))),
+            REPORT: render_report(
+                result, source.samples, title=f"Label audit of {file.name}", dropped=dropped_ids(answers)
+            ),
+        }
+        if export:
+            write_table(with_drops(corrections(result, source.base_ids), answers), export)
+        write_files(out, contents)
+    return result
+
+
+def _same_file(first: Path, second: Path) -> bool:
+    try:
+        return first.samefile(second)
+    except OSError:  # one of them does not exist yet
+        return first.absolute() == second.absolute()
