@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from rational_info.cli import audit, gaussian, mnist, review
+from rational_info.cli import audit, gaussian, memorization, mnist, review
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.callback(help="What a model has learned from each label, in bits.")(lambda: None)
@@ -13,6 +13,7 @@ app.command()(audit.audit)
 app.command()(review.review)
 app.command()(mnist.mnist)
 app.command()(gaussian.gaussian)
+app.command()(memorization.memorization)
 
 
 def main() -> None:
