@@ -125,6 +125,7 @@ LOG_ODDS = np.log(P_DOG / (1 - P_DOG))
 SCORED = {
     "numbers": ({"label": IS_DOG * 1, "score": P_DOG, "pred": P_DOG.round()}, {}),
     "truth values": ({"label": IS_DOG, "y_prob": P_DOG}, {}),
+    "named after false": ({"label": IS_DOG, "p_False": 1 - P_DOG}, {}),
     "signs": ({"label": IS_DOG * 2 - 1, "logit": LOG_ODDS, "loss": P_DOG}, {"logits": True}),
     "named after the second class": ({"label": BINARY["label"], "P(dog)": P_DOG}, {}),
     "named after the first class": ({"label": IS_DOG * 1, "p0": 1 - P_DOG}, {}),

@@ -20,7 +20,7 @@ def find_score(table: Table, labels: Labels, free: list[str], chosen: Sequence[s
     if len(candidates := fractional or list(numeric)) != 1:
         return None
     name, classes = candidates[0], chosen or labels.keys
-    is_score = re.fullmatch(rf"(?:y_)?{SCORE_WORDS}s?", key(name)) or any(_is_for(name, label) for label in classes)
+    is_score = re.fullmatch(rf"(?:y_)?{SCORE_WORDS}s?", key(name)) or _is_for(name, *classes)
     return name if is_score else None
 
 
@@ -32,7 +32,8 @@ def score_classes(table: Table, labels: Labels, name: str, chosen: Sequence[str]
         classes = [str(number) for number in sorted({0, 1} if found <= {0, 1} else found)]
     if len(classes) != 2:
         raise table.error(f"one score is for two classes, not {listed(classes)}. Give every class a column.")
-    named = [column for column, label in enumerate(classes) if _is_for(name, label)]
+    spelled = {str(number): label for label, number in (labels.positions or {}).items()}  # "0" may be "false"
+    named = [column for column, label in enumerate(classes) if _is_for(name, label, spelled.get(label, label))]
     if not (named or chosen or labels.positions):
         raise table.error(
             f"nothing says which of {listed(classes)} a high {quoted(name)} stands for. "
@@ -46,7 +47,7 @@ def as_two_columns(score: np.ndarray, column: int, logits: bool) -> np.ndarray:
     return np.stack(pair if column else pair[::-1], axis=1).astype(np.float32)
 
 
-def _is_for(name: str, label: str) -> bool:
+def _is_for(name: str, *labels: str) -> bool:
     """As `spam`, `p_spam`, `P(spam)` and `spam_score` are for spam."""
-    label = re.escape(key(label))
+    label = f"(?:{'|'.join(re.escape(key(label)) for label in labels)})"
     return bool(re.fullmatch(rf"(?:{SCORE_WORDS}[_(]?)?{label}\)?|{label}_{SCORE_WORDS}", key(name)))
