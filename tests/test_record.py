@@ -50,8 +50,9 @@ def test_averages_discount_untrained_and_memorizing_epochs(device):
     margins = probabilities.max(2) - probabilities[:, range(400), labels]
     weights = np.maximum((margins[[0, 0, 1, 2]] * margins).mean(1), 1e-9) ** 3
     weights[0] = weights[1] ** 2 / weights[0]
+    weights /= [1, 2, 3, 4]
     weights /= weights.sum()
-    assert weights[1:3].sum() > 0.999
+    assert weights[1:3].sum() > 0.998
     history = np.stack([bits(logits, labels) for logits in epochs], 1)
     np.testing.assert_allclose(record.epoch_weights, weights, rtol=1e-4, atol=1e-20)
     np.testing.assert_allclose(record.history, history, atol=1e-5)

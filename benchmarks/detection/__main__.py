@@ -26,8 +26,8 @@ def read_cases(folder: Path) -> Iterator[dict[str, np.ndarray]]:
 
 @app.command()
 def generate(
-    name: Annotated[str, typer.Argument(help="development or fresh")],
-    images: Annotated[Path, typer.Argument(help="MNIST's folder for development, Fashion-MNIST's for fresh.")],
+    name: Annotated[str, typer.Argument(help="development, recorded or fresh")],
+    images: Annotated[Path, typer.Argument(help="Fashion-MNIST's folder for fresh cases, else MNIST's.")],
     out: Path,
     count: int = 126,
 ) -> None:
@@ -53,7 +53,7 @@ def training(
     images: Annotated[Path | None, typer.Argument(help="A folder of IDX files. Without it: 1,000 clusters.")] = None,
     rows: int = 10_000,
     run: Annotated[list[str] | None, typer.Option(help="Which runs; all by default.")] = None,
-    seed: int = 1,
+    seed: int = 2,
 ) -> None:
     """One run under the callback against five-fold training."""
     from benchmarks.detection.training import RUNS, Run, compare
@@ -80,9 +80,9 @@ def memory(rows: int = 200_000, classes: int = 5000) -> None:
 
 
 @app.command()
-def calibrate(folder: Cases, out: Path = Path("rational_info/detection/experience.json")) -> None:
-    """Learn the audit's prior from the development cases. Needed after any change to its clues or signs."""
-    lessons = [lesson for case in read_cases(folder) if (lesson := calibration.lesson(case))]
+def calibrate(out: Path, folders: list[Path]) -> None:
+    """Learn one of the audit's priors from folders of cases. Needed after any change to its clues or signs."""
+    lessons = [lesson for folder in folders for case in read_cases(folder) if (lesson := calibration.lesson(case))]
     out.write_text(calibration.as_json(calibration.learn(lessons)))
 
 

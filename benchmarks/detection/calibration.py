@@ -1,4 +1,4 @@
-"""Learns the audit's prior over hypotheses, rational_info/detection/experience.json, from the development cases."""
+"""Learns the audit's priors over hypotheses, the .json files in rational_info/detection, from simulated cases."""
 
 import json
 from typing import NamedTuple

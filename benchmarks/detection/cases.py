@@ -1,12 +1,14 @@
 """Cases with known answers: a data set, a kind of noise and a model's out-of-sample predictions, all drawn by seed.
 
-The "development" cases were used to design the method. The "fresh" ones have other data sets, seeds and models.
+The "development" and "recorded" cases were used to design the method; the latter's predictions are the record of one
+training run. The "fresh" ones have other data sets, seeds and models.
 """
 
 from functools import cache
 from pathlib import Path
 
 import numpy as np
+import torch
 from scipy.special import softmax
 from sklearn import datasets
 from sklearn.decomposition import PCA
@@ -18,6 +20,7 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.neural_network import MLPClassifier
 
+import rational_info as ri
 from benchmarks.detection.data import NOISES, clusters, corrupt, long_tail, read_images
 
 MODELS = {
@@ -38,6 +41,7 @@ SETS = {
         ["images", "images", "images", "cancer", "clusters", "rings", "many"],
         [*_SHARED_MODELS, "boosting", "extra-trees"],
     ),
+    "recorded": (["images"] * 5 + ["clusters", "tabular"], ["recorded"]),
 }
 
 
@@ -54,13 +58,12 @@ def generate(name: str, number: int, images: Path) -> dict[str, np.ndarray]:
     classes, rate = truth.max() + 1, rng.choice([0.02, 0.05, 0.1, 0.1, 0.2, 0.2, 0.3, 0.4 if truth.max() > 3 else 0.15])
     labels = corrupt(features, truth, noise, rate, rng)
     model = rng.choice(models if classes < 30 else ["discriminant", "network"] if classes < 300 else ["discriminant"])
-    variant = rng.choice(["", "", "", "", "", "+weak", "+sharpened", "+pretrained"])
-    probs = _cross_validate(
-        model,
-        features[:, : features.shape[1] // 4 + 1] if variant == "+weak" else features,
-        truth if variant == "+pretrained" else labels,
-        classes,
-    )
+    if model == "recorded":
+        variant, probs = "", _record_training(features, labels, classes, rng)
+    else:
+        variant = rng.choice(["", "", "", "", "", "+weak", "+sharpened", "+pretrained"])
+        seen = features[:, : features.shape[1] // 4 + 1] if variant == "+weak" else features
+        probs = _cross_validate(model, seen, truth if variant == "+pretrained" else labels, classes)
     if variant == "+sharpened":
         probs = softmax(3 * np.log(probs + 1e-30), axis=1)
     title = f"{source} {len(truth)}x{classes} 1:{ratio} {noise} {np.mean(labels != truth):.0%} {model}{variant}"
@@ -106,3 +109,20 @@ def _cross_validate(model: str, features: np.ndarray, labels: np.ndarray, classe
         fitted = MODELS[model]().fit(features[train], labels[train])
         probs[np.ix_(test, fitted.classes_)] = fitted.predict_proba(features[test])
     return probs
+
+
+def _record_training(features: np.ndarray, labels: np.ndarray, classes: int, rng: np.random.Generator) -> np.ndarray:
+    torch.manual_seed(rng.integers(2**31))
+    inputs, targets, recorder = torch.from_numpy(features), torch.from_numpy(labels), ri.Recorder()
+    hidden = torch.nn.Linear(inputs.shape[1], 256), torch.nn.ReLU(), torch.nn.Dropout(rng.choice([0, 0, 0.3]))
+    network = torch.nn.Sequential(*hidden, torch.nn.Linear(256, classes))
+    optimizer = torch.optim.Adam(network.parameters(), float(rng.choice([0.002, 0.005, 0.01])), fused=True)
+    for _ in range(rng.choice([4, 8, 16])):
+        for rows in torch.randperm(len(labels)).split(min(128, len(labels) // 15)):
+            logits = network(inputs[rows])
+            recorder.update(rows, logits, targets[rows])
+            optimizer.zero_grad()
+            torch.nn.functional.cross_entropy(logits, targets[rows]).backward()
+            optimizer.step()
+        recorder.end_epoch()
+    return recorder.record().probabilities

@@ -10,7 +10,7 @@ import pandas as pd
 from rational_info.detection.belief import Belief
 from rational_info.detection.clues import Judgement, judge
 from rational_info.detection.evidence import Evidence
-from rational_info.detection.experience import Experience
+from rational_info.detection.experience import Experience, Source
 from rational_info.detection.findings import check_health
 from rational_info.detection.inputs import UNLABELLED, Classes, as_array
 from rational_info.labels.prior import Prior
@@ -37,10 +37,10 @@ class Assessment:
         return pd.Index(self.ids)
 
 
-def assess(evidence: Evidence, ids: np.ndarray, classes: Classes, prior: Any) -> Assessment:
+def assess(evidence: Evidence, ids: np.ndarray, classes: Classes, prior: Any, source: Source) -> Assessment:
     predictive = _predictive_bits(evidence, prior)
     found, findings = examine(evidence, classes.names)
-    belief = Belief(found.clues, np.flatnonzero(found.tied), Experience.load().hypotheses(found.signs))
+    belief = Belief(found.clues, np.flatnonzero(found.tied), Experience.load(source).hypotheses(found.signs))
     return Assessment(ids, classes, evidence.labels, predictive, found.alternative, found.share, belief, findings)
 
 

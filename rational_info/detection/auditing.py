@@ -8,6 +8,7 @@ import pandas as pd
 
 from rational_info.detection.assessment import assess
 from rational_info.detection.evidence import as_predictions, gather_evidence, recorded_evidence
+from rational_info.detection.experience import Source
 from rational_info.detection.inputs import Classes, as_column, checked_ids
 from rational_info.detection.result import Audit
 
@@ -57,10 +58,13 @@ def audit(
     labels = as_column(labels, "labels", rows)
     named = Classes.of(labels, count, classes, ignore_index)
     columns, ids = named.columns(labels), checked_ids(ids, rows)
-    return Audit(assess(gather_evidence(columns, table, logits is not None), ids, named, prior))
+    return Audit(assess(gather_evidence(columns, table, logits is not None), ids, named, prior, "held-out"))
 
 
 def audit_record(record: "Record", classes: Any = None, prior: Any = "empirical") -> Audit:
     """What `Record.audit` does."""
     named = Classes.of(record.labels, record.num_classes, classes, ignore_index=-100)
-    return Audit(assess(recorded_evidence(record), record.ids, replace(named, values=np.arange(len(named))), prior))
+    named = replace(named, values=np.arange(len(named)))  # a record's labels are columns, whatever the names
+    # In a single epoch, each prediction is made before the model has seen that sample.
+    source: Source = "recorded" if len(record.epochs) > 1 else "held-out"
+    return Audit(assess(recorded_evidence(record), record.ids, named, prior, source))

@@ -3,12 +3,15 @@
 import json
 from functools import cache
 from importlib.resources import files
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy.special import log_softmax
 
 from rational_info.detection.belief import Hypotheses
+
+# Predictions from a training run lean towards their own labels, so their disputes mean more.
+Source = Literal["held-out", "recorded"]
 
 # With nothing to go on, a label is wrong about one time in twenty, give or take a factor of four.
 _UNJUDGED_LOG_ODDS, _UNJUDGED_VARIANCE = -3.0, 2.0
@@ -33,8 +36,8 @@ class Experience(NamedTuple):
 
     @staticmethod
     @cache
-    def load() -> "Experience":
-        stored = json.loads(files("rational_info.detection").joinpath("experience.json").read_text())
+    def load(source: Source) -> "Experience":
+        stored = json.loads(files("rational_info.detection").joinpath(f"{source}.json").read_text())
         return Experience(*(np.array(stored[name]) for name in Experience._fields))
 
     def hypotheses(self, signs: np.ndarray) -> Hypotheses:
