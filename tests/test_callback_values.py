@@ -122,6 +122,7 @@ def test_our_loss_is_not_computed_twice(tmp_path, device, monkeypatch):
         return ri.label_information(*args, normalizer=normalizer, **options)
 
     monkeypatch.setattr(batch_module, "label_information", noting)
+    monkeypatch.setattr("rational_info.labels.losses._FUSE_FROM_GPU", (0, 0))
     data = dataset(128, classes=8192)
     model = Model(module_step, ri.ResidualInformationLoss(), classes=8192)
     fit = Fit(tmp_path, device, model, DataLoader(data, 128))
