@@ -135,7 +135,7 @@ class LabelInformationCallback(Callback):
         self._log(pl_module, self._end_epoch("train", trainer))
 
     def on_validation_epoch_end(self, trainer: Any, pl_module: Any) -> None:
-        if self._ignores(trainer):
+        if self._ignores("val", trainer):
             return
         if self._running is not self._fit:
             self._log(pl_module, self._end_epoch("val", trainer, is_last=True))
@@ -150,7 +150,7 @@ class LabelInformationCallback(Callback):
         self._log(pl_module, self._end_epoch("test", trainer, is_last=True))
 
     def on_fit_end(self, trainer: Any, pl_module: Any) -> None:
-        if self._ignores(trainer):
+        if self._nested:
             return
         self._end_epoch("train", trainer)  # that of a checkpoint after which nothing was left to run
         for stage in self._fit.values():
@@ -198,8 +198,8 @@ class LabelInformationCallback(Callback):
         setattr(strategy, name, partial(wrapper, getattr(strategy, name)))
         self._undo.callback(lambda: setattr(strategy, name, earlier) if earlier else vars(strategy).pop(name, None))
 
-    def _ignores(self, trainer: Any) -> bool:
-        return self._nested or trainer.sanity_checking
+    def _ignores(self, name: str, trainer: Any) -> bool:
+        return self._nested > 0 or (name == "val" and trainer.sanity_checking)
 
     def _leave(self) -> None:
         if self._nested:
@@ -230,7 +230,7 @@ class LabelInformationCallback(Callback):
         self._taps = [tap for tap in self._taps if tap in in_use]
 
     def _start(self, name: str, trainer: Any, pl_module: Any, loaders: Any) -> None:
-        if self._ignores(trainer):
+        if self._ignores(name, trainer):
             return
         stage = self._running[name]
         if stage.open_epoch not in (None, trainer.current_epoch):
@@ -247,7 +247,7 @@ class LabelInformationCallback(Callback):
             stage.fail(error)
 
     def _expect(self, name: str, trainer: Any, batch: Any, loader: int | None) -> None:
-        if self._ignores(trainer):
+        if self._ignores(name, trainer):
             return
         stage = self._running[name]
         if stage.open_epoch is None:
@@ -268,7 +268,7 @@ class LabelInformationCallback(Callback):
         return outputs
 
     def _end_epoch(self, name: str, trainer: Any, keep_rows: bool = True, is_last: bool = False) -> dict[str, float]:
-        if self._ignores(trainer) or (stage := self._running[name]).open_epoch is None:
+        if self._ignores(name, trainer) or (stage := self._running[name]).open_epoch is None:
             return {}
         self._expected = None
         means = stage.end_epoch(keep_rows)

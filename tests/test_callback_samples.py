@@ -303,8 +303,9 @@ def test_a_texts_tokens_are_not_searched_for_labels():
 def test_batches_of_one_class_are_recorded_where_nothing_can_have_moved_them(tmp_path, device):
     data = by_class(None)
     model = Model(lambda model, batch: cross_entropy_step(model, (batch[0], batch[1].view(-1))))
-    fit = Fit(tmp_path, device, model, data, by_class(None))
-    for stage in "train", "val":
+    fit = Fit(tmp_path, device, model, data)
+    fit.trainer.test(model, data, verbose=False)
+    for stage in "train", "test":
         assert_frozen_record(fit.callback.record(stage), data.dataset)
 
 

@@ -38,7 +38,8 @@ def leaves(value: Any, path: Path = ()) -> list[tuple[Path, Any]]:
 
 def holds(batch: Any, tensor: Tensor) -> bool:
     """Whether the tensor is the batch's own, or a view of it. In inference mode, a view does not know its base."""
-    return any(isinstance(leaf, Tensor) and torch._C._is_alias_of(leaf, tensor) for _, leaf in leaves(batch))
+    tensors = (leaf for _, leaf in leaves(batch) if isinstance(leaf, Tensor))
+    return any(torch._C._is_alias_of(each, tensor) for each in tensors)  # type: ignore[attr-defined]
 
 
 def label_paths(batch: Any) -> list[Path]:
@@ -108,7 +109,9 @@ def _may_be_labels(leaf: Any) -> bool:
         is_numbers = leaf.layout is torch.strided and not leaf.is_nested and not leaf.is_complex()
     else:
         is_numbers = isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biuf"
-    return isinstance(leaf, list | tuple) or (is_numbers and leaf.ndim and len(leaf) and _may_be_a_label(leaf[0]))
+    if is_numbers and leaf.ndim and len(leaf):
+        return _may_be_a_label(leaf[0])
+    return isinstance(leaf, list | tuple)
 
 
 def _may_be_a_label(value: Any) -> bool:

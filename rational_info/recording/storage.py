@@ -128,6 +128,7 @@ def _write(path: Location, kind: str, facts: dict[str, Any], columns: dict[str, 
         if pa.types.is_integer(getattr(field.type, "value_type", field.type))
     }
     options = {"use_dictionary": False, "column_encoding": encodings, "compression": "none", "write_statistics": False}
+    options["data_page_size"] = 1 << 18  # larger buffers are faulted in afresh for every part
     with replacing(path) as file, pq.ParquetWriter(file, schema, **options) as writer:
         for start in range(0, len(columns["ids"]), _ROWS_AT_A_TIME):
             arrays = [_to_arrow(column[start : start + _ROWS_AT_A_TIME]) for column in columns.values()]
