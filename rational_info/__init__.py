@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from rational_info.recording.scoring import score
     from rational_info.theory import information
     from rational_info.training.doubting import DoubtingLoss
+    from rational_info.training.optimality import maximize_information
     from rational_info.training.reversal import GradientFilter
 
 # Each name needs libraries that take seconds to import, so it waits until it is asked for.
@@ -32,6 +33,7 @@ _LAZY = {
     "information": "rational_info.theory",
     "label_information": "rational_info.labels.information",
     "linear_label_information": "rational_info.labels.linear",
+    "maximize_information": "rational_info.training.optimality",
     "score": "rational_info.recording.scoring",
 }
 
@@ -49,6 +51,7 @@ __all__ = [
     "information",
     "label_information",
     "linear_label_information",
+    "maximize_information",
     "score",
 ]
 

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from rational_info.cli import audit, gaussian, memorization, mnist, review
+from rational_info.cli import audit, gaussian, memorization, mnist, optimality, review
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.callback(help="What a model has learned from each label, in bits.")(lambda: None)
@@ -14,6 +14,7 @@ app.command()(review.review)
 app.command()(mnist.mnist)
 app.command()(gaussian.gaussian)
 app.command()(memorization.memorization)
+app.command()(optimality.optimality)
 
 
 def main() -> None:
