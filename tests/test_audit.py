@@ -120,6 +120,12 @@ def test_scarce_classes_get_one_finding():
     assert "classes elk, bat, yak," in audit.findings[0]
 
 
+def test_labels_of_one_class_are_not_judged(case):
+    audit = ri.audit(case.labels[case.labels == 2], case.probs[case.labels == 2])
+    assert not audit.flagged.any()
+    assert "Every label is class 2" in audit.findings[0]
+
+
 def test_memorized_predictions_do_not_read_as_clean(case):
     audit = ri.audit(case.labels, 0.00025 + 0.99875 * np.eye(5)[case.labels])
     assert not audit.flagged.any()

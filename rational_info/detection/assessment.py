@@ -66,8 +66,10 @@ def _predictive_bits(evidence: Evidence, prior: Any) -> np.ndarray:
         prior = np.full(classes, 1 / classes)
     elif isinstance(prior, str) and prior == "empirical":
         prior = evidence.label_counts / max(evidence.label_counts.sum(), 1)
+    elif isinstance(prior, str):
+        raise ValueError(f'prior={prior!r} is not accepted: give "empirical", None for uniform, or probabilities.')
     else:
-        prior = as_array(Prior(prior if isinstance(prior, str) else as_array(prior)).values)
+        prior = as_array(Prior(as_array(prior)).values)
     if prior.shape not in ((classes,), (len(labels), classes)):
         raise ValueError(f"prior must have shape ({classes},) or ({len(labels)}, {classes}); got {prior.shape}.")
     expected = prior.astype(np.float32)[labels] if prior.ndim == 1 else prior[np.arange(len(labels)), labels]

@@ -43,6 +43,12 @@ def check_health(sample: Evidence, label_counts: np.ndarray, names: list[str]) -
             f"The prediction columns seem to be {order}, so labels of the misplaced classes were not judged. "
             "Reorder the columns, or name them with classes=."
         )
+    elif np.count_nonzero(label_counts) == 1:
+        judged[:] = False
+        findings.append(
+            f"Every label is {_classes(label_counts > 0, names)}, which leaves nothing to compare with, so no label "
+            "was judged. Audit all the classes together."
+        )
     elif _is_uninformative(sample):
         judged[:] = False
         findings.append(
