@@ -78,7 +78,7 @@ def run(settings: OptimalitySettings, on_trial: Callable[[str, int], None] = lam
 def trial(case: str, seed: int, settings: OptimalitySettings) -> Trial:
     """Fit every method to the training rows alone, and score it on the test rows."""
     train, test = split(case, seed, settings.train_size, settings.test_size)
-    fits = {}
+    fits: dict[tuple[str, str], Fit] = {}
     for name, noise in zip(NOISES, (settings.fixed_noise, None), strict=True):
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
@@ -90,7 +90,11 @@ def trial(case: str, seed: int, settings: OptimalitySettings) -> Trial:
                 draws=settings.draws,
                 folds=settings.folds,
             )
-        predictors = posterior(train, noise), posterior(train, noise, best_power(train, noise)), optimal
+        predictors: list[Predictor] = [
+            posterior(train, noise),
+            posterior(train, noise, best_power(train, noise)),
+            optimal,
+        ]
         fits |= {(method, name): score(predict, test) for method, predict in zip(METHODS, predictors, strict=True)}
     return Trial(test, fits)
 

@@ -104,6 +104,22 @@ def test_predictions_of_a_known_belief(device):
         prediction.interval(90)
 
 
+def test_other_likelihoods_give_intervals_or_say_how(device):
+    def predict(likelihood):
+        family = Family(nn.Linear(1, 2, bias=False).to(device), likelihood, unit=1.0, vectorize=True)
+        point = Mixture(*(torch.tensor(part, device=device) for part in ([0.0], [[1.0, 2.0]], [[-20.0, -20.0]])))
+        return ModelBelief(family, point, [])(torch.ones(1, 1, device=device), draws=2)
+
+    low, _ = predict(lambda mean: td.Independent(td.Laplace(mean, 1.0), 1)).interval(0.5)
+    assert low[0].tolist() == pytest.approx(stats.laplace([1, 2]).ppf(0.25))
+    heavy = predict(lambda mean: td.StudentT(4.0, mean))
+    with pytest.raises(NotImplementedError, match=r"StudentT has no icdf.*sample"):
+        heavy.interval()
+    assert heavy.sample((500,)).quantile(0.75, dim=0)[0].tolist() == pytest.approx(
+        stats.t(4, [1, 2]).ppf(0.75), abs=0.2
+    )
+
+
 class Recurrent(nn.Module):
     def __init__(self):
         super().__init__()

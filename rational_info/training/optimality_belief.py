@@ -24,7 +24,7 @@ class Prediction(Distribution):
 
     def __init__(self, family: Family, outputs: Any, log_weights: Tensor) -> None:
         self._family, self._outputs, self._log_weights = family, outputs, log_weights
-        first = family.likelihood(tree_map(lambda part: part[0], outputs))
+        first = self._member(0)
         self._shape = first.batch_shape + first.event_shape
         super().__init__(self._shape[:1], self._shape[1:], validate_args=False)
 
@@ -52,22 +52,27 @@ class Prediction(Distribution):
         # Each input picks its own samples from a pool of models, so that inputs do not share a θ.
         count, device = math.prod(sample_shape), self._log_weights.device
         pool = Categorical(logits=self._log_weights).sample((count + len(self._log_weights),))
-        labels = self._family.each(tree_map(lambda part: part[pool], self._outputs), lambda belief: belief.sample())
+        labels = torch.stack([self._member(draw).sample() for draw in pool.tolist()])  # vmap refuses some samplers
         picks = torch.rand(labels.shape[:2], device=device).topk(count, dim=0).indices
         return labels[picks, torch.arange(self._shape[0], device=device)].reshape(*sample_shape, *self._shape)
 
-    def cdf(self, value: Tensor) -> Tensor:
+    def cdf(self, value: Tensor | float) -> Tensor:
         """Of each value of a label on its own."""
-        if value.ndim:
-            check_labels(self._shape, value)
-        return self._expect(lambda belief: belief.cdf(value))
+        labels = torch.as_tensor(value).to(self._log_weights)
+        if labels.ndim:
+            check_labels(self._shape, labels)
+        return self._expect(lambda belief: _ask_each_value(belief, "cdf", labels))
 
     def icdf(self, value: Tensor | float) -> Tensor:
         """A quantile of each value of a label, for likelihoods that have `cdf` and `icdf`."""
         level = torch.as_tensor(value).to(self._log_weights)
+        if level.ndim:
+            check_labels(self._shape, level)
         if not ((level > 0) & (level < 1)).all():
             raise ValueError(f"A quantile's level must lie between 0 and 1, not be {value}.")
-        low, high = self._family.each(self._outputs, lambda belief: belief.icdf(level)).aminmax(dim=0)
+        low, high = self._family.each(self._outputs, lambda belief: _ask_each_value(belief, "icdf", level)).aminmax(
+            dim=0
+        )
         for _ in range(-round(math.log2(torch.finfo(low.dtype).eps))):
             middle = (low + high) / 2
             is_below = self.cdf(middle) < level
@@ -79,6 +84,9 @@ class Prediction(Distribution):
         if not 0 < mass < 1:
             raise ValueError(f"mass must lie between 0 and 1, such as 0.9, not be {mass}.")
         return self.icdf((1 - mass) / 2), self.icdf((1 + mass) / 2)
+
+    def _member(self, draw: int) -> Distribution:
+        return self._family.likelihood(tree_map(lambda part: part[draw], self._outputs))
 
     def _expect(self, ask: Callable[[Any], Tensor]) -> Tensor:
         return torch.tensordot(self._log_weights.exp(), self._family.each(self._outputs, ask), dims=1)
@@ -129,6 +137,17 @@ class ModelBelief(nn.Module):
     @property
     def _mixture(self) -> Mixture:
         return Mixture(self.logits, self.means, self.log_scales)
+
+
+def _ask_each_value(belief: Distribution, method: str, value: Tensor) -> Tensor:
+    while isinstance(belief, Independent):
+        belief = belief.base_dist
+    try:
+        return getattr(belief, method)(value)
+    except NotImplementedError:
+        raise NotImplementedError(
+            f"torch's {type(belief).__name__} has no {method}. Use prediction.sample((1000,)).quantile(level, dim=0)."
+        ) from None
 
 
 def _rounds(draws: int, at_once: int) -> int:

@@ -52,7 +52,7 @@ class Family(nn.Module):
 
     def each(self, outputs: Any, ask: Callable[[Distribution], Tensor]) -> Tensor:
         """What `ask` gets from the likelihood of each of the stacked outputs."""
-        return torch.vmap(lambda output: ask(self.likelihood(output)), randomness="different")(outputs)
+        return torch.vmap(lambda output: ask(self.likelihood(output)))(outputs)
 
     def log_likelihood(self, outputs: Any, labels: Tensor) -> Tensor:
         """Of shape (S, N). All the values of one sample count as one label."""

@@ -56,14 +56,14 @@ class Mixture(NamedTuple):
         overlap = (self.log_weights[..., None, :] - (gaps + widths).sum(-1)).logsumexp(-1)
         return (self.log_weights.exp() * (own + overlap)).sum(-1) * theory.units_per_nat("bit")
 
-    def within(self, bits: float | None) -> Self:
+    def within(self, bits: float | None) -> "Mixture":
         """Moved just far enough toward the prior to hold at most `bits` of model information."""
         if bits is None:
             return self
 
-        def moved(kept: Tensor) -> Self:
+        def moved(kept: Tensor) -> Mixture:
             factor = kept[..., None, None]
-            return type(self)(self.logits, factor * self.means, factor * self.log_scales)
+            return Mixture(self.logits, factor * self.means, factor * self.log_scales)
 
         feasible = torch.zeros_like(self.logits[..., 0])
         for halvings in range(_BISECTIONS):
