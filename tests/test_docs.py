@@ -15,7 +15,9 @@ FLAGS = doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS
 
 
 def python_blocks(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+    """A block marked `py` is an excerpt, which runs last, on the names that the others define."""
+    text, flags = page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE
+    return [block for mark in ("python", "py") for block in re.findall(rf"^```{mark}\n(.*?)^```", text, flags)]
 
 
 def modules_with_examples():
