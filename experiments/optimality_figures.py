@@ -30,7 +30,7 @@ def draw_all(result: Result) -> dict[str, bytes]:
 def bands(case: str, trial: Trial) -> Figure:
     inputs, labels = trial.test
     subtitle = f"Predictive information per label, and coverage of the 90% interval, on {len(labels):,} test labels"
-    figure = titled(_TITLES[case], subtitle, height=6.2)
+    figure = titled(_TITLES[case], subtitle, height=6.5)
     if case in SYNTHETIC:
         places, name = inputs[:, 0], "Input"
         where = torch.linspace(places.min(), places.max(), 80)
@@ -40,18 +40,18 @@ def bands(case: str, trial: Trial) -> Figure:
         places, name = order.argsort() + 1, "Test rows, by linear prediction"
         where, shown = places[order], inputs[order]
     low, high = labels.quantile(torch.tensor([0.002, 0.998])).tolist()
-    limits = low - 0.2 * (high - low), high + 0.1 * (high - low)
+    limits = low - 0.3 * (high - low), high + 0.2 * (high - low)
     axes = figure.subplots(len(NOISES), len(METHODS), sharex=True, sharey=True)
     for (method, noise), fit in trial.fits.items():
         ax = axes[NOISES.index(noise), list(METHODS).index(method)]
         _draw_bands(ax, fit, where, shown, limits, BLUE if method == "optimality" else ORANGE, case not in SYNTHETIC)
         ax.plot(places[:_MOST_POINTS], labels[:_MOST_POINTS], ".", color=GREY, markersize=2, label="Test label")
         scores = f"{fit.predictive_bits:.2f} bits, {fit.coverage:.0%} covered".replace("-", "−")
-        ax.text(0.04, 0.96, scores, transform=ax.transAxes, va="top", fontsize=9)
-        ax.set(xlim=where[[0, -1]].tolist(), ylim=limits)
+        ax.set_title(scores, fontsize=9, color=GREY, pad=4)
+        ax.set(xmargin=0.01, ylim=limits)
         ax.tick_params(labelsize=8)
     for ax, title in zip(axes[0], METHODS.values(), strict=True):
-        ax.set_title(title, fontsize=10)
+        ax.annotate(title, (0.5, 1), (0, 19), "axes fraction", "offset points", ha="center", fontweight="bold")
     for ax, noise in zip(axes[:, 0], NOISES, strict=True):
         ax.set_ylabel(f"Noise {noise}\nStandardized label")
     axes[-1, 1].set_xlabel(name)
