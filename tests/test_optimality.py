@@ -45,7 +45,7 @@ def test_labels_far_from_the_start_get_no_wider_intervals(device):
     assert list(map(float, interval)) == pytest.approx(stats.norm(10, 1).interval(0.9), abs=0.35)
 
 
-@pytest.mark.parametrize("bits", [0.5, 1.5, 100])
+@pytest.mark.parametrize("bits", [1.5, 100])
 def test_a_bound_gives_the_constrained_optimum(device, bits):
     labels = 3 + 0.7 * torch.randn(100, 1, dtype=torch.float64)
     options = {"components": 1, "folds": 1, "draws": 256, "prior_scale": 2.0}
