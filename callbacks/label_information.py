@@ -18,6 +18,7 @@ from rational_info.recording.loaders import Tap
 from rational_info.recording.record import Record
 from rational_info.recording.recorder import PriorOption, fixed_prior
 
+_STATE_VERSION = 1
 _STAGES = ("train", "val", "test")
 _STEPS = ("training_step", "validation_step", "test_step")
 
@@ -159,7 +160,8 @@ class LabelInformationCallback(Callback):
     def state_dict(self) -> dict[str, Any]:
         """Where the fit's records are and how far they had come. Their rows are in the log folder."""
         stages = {name: stage.state_dict() for name, stage in self._fit.items()}
-        return {"stages": stages, "validated_at": self._validated_at, "best": self._best} if stages else {}
+        state = {"version": _STATE_VERSION, "stages": stages, "validated_at": self._validated_at, "best": self._best}
+        return state if stages else {}
 
     def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
         """In mid-epoch, add the epoch's rows so far: this hook, unlike `state_dict`, is sure to run on every rank."""
@@ -173,6 +175,10 @@ class LabelInformationCallback(Callback):
         self._start_fit(self._run)
         self._running = self._fit
         self._latest |= self._fit
+        if (version := state_dict.get("version")) != _STATE_VERSION:
+            cause = ValueError(f"the checkpoint's state has version {version}; upgrade rational-info to continue it.")
+            self._doubts.add("train", Reason.NOT_RESTORED, cause)
+            return
         self._best, self._validated_at = state_dict.get("best"), state_dict.get("validated_at")
         self._resumed_validation = self._validated_at
         for name, stage in self._fit.items():

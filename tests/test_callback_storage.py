@@ -182,6 +182,19 @@ def test_a_moved_run_resumes_and_a_lost_record_starts_again(tmp_path, device):
     assert_frozen_record(ri.Record.load(new / "label_information/train"), dataset(40, 7))
 
 
+def test_a_checkpoint_from_a_newer_release_starts_a_record_and_keeps_the_old(tmp_path, device):
+    first = Fit(tmp_path, device, Model(), loader(40), others=[checkpoints(tmp_path)])
+    path = tmp_path / "checkpoints/step=10.ckpt"
+    checkpoint = torch.load(path, weights_only=True)
+    checkpoint["callbacks"]["LabelInformationCallback"]["version"] += 1
+    torch.save(checkpoint, path)
+    resumed = Fit(tmp_path, device, Model(), loader(40), resume=path, max_epochs=3)
+    (message,) = resumed.doubts
+    assert "version 2; upgrade" in message
+    assert resumed.callback.record().epochs.tolist() == [2]
+    assert_same_record(ri.Record.load(first.callback.folder()), first.callback.record())
+
+
 @pytest.mark.parametrize("error", [OSError("No space left on device"), KilledError()])
 def test_a_failed_write_leaves_the_earlier_parts_whole(error, tmp_path, device, monkeypatch):
     write, calls = storage.pq.ParquetWriter.write_table, []
