@@ -21,6 +21,8 @@ from rational_info.experiments.output import to_json, write_files
 
 Row = dict[str, Any]
 
+_ON_CLEAN_LABELS = "early_stopping", "gradient_filter", "doubting_loss"  # the reference, and what ours cost beside it
+
 
 @dataclass(frozen=True)
 class Result:
@@ -59,9 +61,9 @@ class Result:
         """Write the figures, the runs and the summary into ``out``, and return the files' names."""
         contents = {"comparison.png": to_png(memorization_figures.comparison(self.cases(), self.settings))}
         if len(self.courses):
-            dataset = self.runs["dataset"].iloc[0]
-            contents["reversal.png"] = to_png(memorization_figures.reversal(self.courses, dataset, self.settings))
-            contents["variants.png"] = to_png(memorization_figures.variants(self.courses, dataset, self.settings))
+            first = self.cases()[0]
+            contents["reversal.png"] = to_png(memorization_figures.reversal(self.courses, first, self.settings))
+            contents["variants.png"] = to_png(memorization_figures.variants(self.courses, first, self.settings))
             contents["reversal.csv"] = self.courses.to_csv(index=False).encode()
         contents["runs.csv"] = self.runs.to_csv(index=False).encode()
         contents["summary.json"] = to_json(self.summary())
@@ -80,7 +82,7 @@ def run(
     runs, courses = [], []
     for splits in datasets:
         for noise in *settings.noises, CLEAN:
-            runs += compare(splits, noise, methods, settings, on_step)
+            runs += compare(splits, noise, _ON_CLEAN_LABELS if noise == CLEAN else methods, settings, on_step)
     for seed in _seeds(settings) if settings.variants else ():
         on_step(f"{datasets[0].name}, seed {seed}: variants of the gradient filter")
         courses += follow_variants(pose(datasets[0], "uniform", seed, settings))

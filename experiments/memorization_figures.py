@@ -15,6 +15,8 @@ from rational_info.experiments.memorization_methods import METHODS
 from rational_info.experiments.memorization_settings import MemorizationSettings
 from rational_info.report.plots import BLUE, GREEN, GREY, ORANGE, VERMILION
 
+Case = Mapping[str, Any]
+
 _MEASURES = {
     "wrong_bits": "Wrong labels:\npredictive bits",
     "right_bits": "Right labels:\npredictive bits",
@@ -28,33 +30,35 @@ _COURSES = {
 }
 
 
-def comparison(cases: Sequence[Mapping[str, Any]], settings: MemorizationSettings) -> Figure:
+def comparison(cases: Sequence[Case], settings: MemorizationSettings) -> Figure:
     """A panel for each dataset and noise, with a bar for each method and a dot for each seed."""
     rows, names = len(settings.datasets), list(cases[0]["methods"])
     subtitle = f"{cases[0]['train_size']:,} training images; {_seeds(settings, 'a dot for each')}"
     figure = titled("Test error after training through wrong labels", subtitle, height=1.2 + 2.6 * rows)
     panels = figure.subplots(rows, len(cases) // rows, sharex="row", sharey=True, squeeze=False)
-    colours = [BLUE if METHODS[name].is_ours else "#B0B0B0" for name in names]
     for ax, case in zip(panels.flat, cases, strict=True):
-        errors = 100 * np.array([case["methods"][name]["test_errors"] for name in names])
-        ax.barh([METHODS[name].title for name in names], errors.mean(1), 0.7, color=colours)
-        ax.plot(errors, np.arange(len(names)), ".", color="black", markersize=3)
-        for row, seeds in enumerate(errors):
-            ax.annotate(f"{seeds.mean():.1f}", (seeds.max(), row), (4, -3), textcoords="offset points", fontsize=8)
+        for name, figures in case["methods"].items():
+            row, errors = names.index(name), 100 * np.array(figures["test_errors"])
+            ax.barh(row, errors.mean(), 0.7, color=BLUE if METHODS[name].is_ours else "#B0B0B0")
+            ax.plot(errors, np.full(len(errors), row), ".", color="black", markersize=3)
+            ax.annotate(f"{errors.mean():.1f}", (errors.max(), row), (4, -3), textcoords="offset points", fontsize=8)
+        for name in names - case["methods"].keys():
+            ax.annotate("not run", (0, names.index(name)), (4, -3), textcoords="offset points", fontsize=8, color=GREY)
         if case["noise"] != CLEAN:
             label = "Early stopping on clean labels"
             ax.axvline(100 * case["clean_test_error"], color=VERMILION, linestyle="--", linewidth=1, label=label)
         noise = "clean labels" if case["noise"] == CLEAN else f"{case['noise']} noise"
-        ax.set_title(f"{case['dataset'].split(' (')[0]}\n{noise}", fontsize=10)
+        ax.set_title(f"{_dataset(case)}\n{noise}", fontsize=10)
         ax.set(xlabel="Test error (%)", xmargin=0.2)
         ax.spines[["top", "right"]].set_visible(False)
+    panels[0, 0].set_yticks(range(len(names)), [METHODS[name].title for name in names])
     panels[0, 0].invert_yaxis()
     return _with_legend(figure, panels[0, 0])
 
 
-def reversal(courses: pd.DataFrame, dataset: str, settings: MemorizationSettings) -> Figure:
+def reversal(courses: pd.DataFrame, case: Case, settings: MemorizationSettings) -> Figure:
     """The training labels' information, and test error, epoch by epoch from the optimum."""
-    figure = titled("Training on from the early-stopping optimum", _subtitle(dataset, settings), height=3.9)
+    figure = titled("Training on from the early-stopping optimum", _subtitle(case, settings), height=3.9)
     for ax, measure in _panels(figure, sharey=False):
         for label, (variant, is_filtered, colour, style) in _COURSES.items():
             chosen = courses[(courses["variant"] == variant) & (courses["filter"] == is_filtered)]
@@ -66,10 +70,10 @@ def reversal(courses: pd.DataFrame, dataset: str, settings: MemorizationSettings
     return _with_legend(figure, ax)
 
 
-def variants(courses: pd.DataFrame, dataset: str, settings: MemorizationSettings) -> Figure:
+def variants(courses: pd.DataFrame, case: Case, settings: MemorizationSettings) -> Figure:
     """Where each variant ends, with the filter and without."""
     title = f"Variants of the filter, {settings.reversal_epochs} epochs after the optimum"
-    figure = titled(title, _subtitle(dataset, settings), height=4.9)
+    figure = titled(title, _subtitle(case, settings), height=4.9)
     at_end = courses["epoch"] == settings.reversal_epochs
     marks = {
         "The optimum": (courses["epoch"] == 0, "|", GREY),
@@ -102,9 +106,14 @@ def _with_legend(figure: Figure, ax: Axes) -> Figure:
     return figure
 
 
-def _subtitle(dataset: str, settings: MemorizationSettings) -> str:
-    redrawn = f"{settings.uniform_fraction:.0%} of the training labels redrawn"
-    return f"{dataset.split(' (')[0]}, {redrawn}; {_seeds(settings, 'the mean')}"
+def _subtitle(case: Case, settings: MemorizationSettings) -> str:
+    redrawn = f"{settings.uniform_fraction:.0%} of their labels redrawn"
+    return f"{_dataset(case)}: {case['train_size']:,} training images, {redrawn}; {_seeds(settings, 'the mean')}"
+
+
+def _dataset(case: Case) -> str:
+    """Its name, without the size of the whole, of which only a part is trained on."""
+    return case["dataset"].split(" (")[0].removeprefix("Full ")
 
 
 def _seeds(settings: MemorizationSettings, shown: str) -> str:

@@ -16,6 +16,7 @@ from rational_info.experiments.memorization_reversal import Variant
 from rational_info.experiments.memorization_training import Fit, fit, predict, stop_early
 
 _FOLDS = 5  # cleanlab's default
+_SPEEDS = 0.4, 1, 2.5
 
 
 class Trials:
@@ -52,9 +53,9 @@ class Trials:
         start = min(self._optima, key=lambda optimum: optimum.validation_error).model
         return stop_early(self.task, Variant(pull).go_on(self.task, start))
 
-    def doubting_loss(self, audit_every: int) -> Fit:
-        criterion = ri.DoubtingLoss(len(self.task.train.labels), audit_every)
-        return fit(self.task, lambda model, x, y, ids: criterion(model(x), y, ids))
+    def doubting_loss(self, speed: float) -> Fit:
+        criterion = ri.DoubtingLoss(len(self.task.train.labels))
+        return fit(self.task, lambda model, x, y, ids: criterion(model(x), y, ids), speed=speed)
 
     @cached_property
     def _held_out(self) -> np.ndarray:
@@ -81,7 +82,7 @@ class Method(NamedTuple):
 METHODS = {
     method.train.__name__: method
     for method in [
-        Method("Early stopping", Trials.early_stopping, "learning rate factor", (0.4, 1, 2.5)),
+        Method("Early stopping", Trials.early_stopping, "learning rate factor", _SPEEDS),
         Method("Weight decay", Trials.weight_decay, "decay", (0.1, 0.3, 1)),
         Method("Label smoothing", Trials.label_smoothing, "smoothing", (0.1, 0.3, 0.6)),
         Method("Generalized cross entropy", Trials.generalized_cross_entropy, "q", (0.4, 0.7, 0.9)),
@@ -92,6 +93,6 @@ METHODS = {
             ("prune_by_noise_rate", "confident_learning", "predicted_neq_given"),
         ),
         Method("Gradient filter", Trials.gradient_filter, "pull", (0.3, 1, 3), is_ours=True),
-        Method("Doubting loss", Trials.doubting_loss, "audit_every", (2, 3, 5), is_ours=True),
+        Method("Doubting loss", Trials.doubting_loss, "learning rate factor", _SPEEDS, is_ours=True),
     ]
 }

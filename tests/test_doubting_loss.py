@@ -63,9 +63,9 @@ def test_it_is_cross_entropy_against_the_posterior(reduction, device):
     criterion.load_state_dict({"p_wrong": doubts})
     posterior = torch.zeros_like(logits)
     for row in range(5):
-        odds = logits[row].detach().softmax(0) ** 3
+        odds = logits[row].detach().softmax(0)
         odds[target[row]] = 0
-        posterior[row] = doubts[ids[row]].item() * odds / odds.sum()
+        posterior[row] = doubts[ids[row]].item() * (odds / odds.sum()) ** 4
         posterior[row, target[row]] = 1 - doubts[ids[row]].item()
     losses = F.cross_entropy(logits, posterior, reduction="none")
     expected = {"none": losses, "sum": losses.sum(), "mean": losses[:5].mean()}[reduction]

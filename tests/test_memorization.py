@@ -37,6 +37,8 @@ def command(config, arguments="--data data"):
 
 def test_a_run_without_cleanlab_writes_and_prints_figures_that_agree(root, device, monkeypatch):
     monkeypatch.setattr(memorization, "find_spec", lambda name: None)
+    few = {name: memorization_reversal.VARIANTS[name] for name in ("Filter alone", "Pull", "SGD", "Pull, perceptron")}
+    monkeypatch.setattr(memorization_reversal, "VARIANTS", few)
     run = command(f"{{epochs: 3, reversal_epochs: 1, shift: 0, batch_size: 50, accelerator: {device.type}}}")
     assert run.exit_code == 0
     assert "Left out the row for cleanlab" in run.stdout

@@ -13,16 +13,16 @@ from rational_info.labels.losses import ResidualInformationLoss
 from rational_info.recording import ranks
 from rational_info.recording.recorder import Recorder
 
-# A model trained on noisy labels spreads its probability as they do. This power takes that spread back out.
-_SHARPENING = 3
+# The model's belief in another class counts by this power, or it would talk itself into its guesses.
+_CAUTION = 4
 
 
 class DoubtingLoss(nn.Module):
     """Cross entropy against the posterior over each sample's true class, in place of its label.
 
     It records the predictions that pass through it, and audits them every few epochs. From then on a label keeps
-    the probability that it is right, and the rest goes to the other classes that the model finds likely. Before the
-    first audit, after `.eval()`, and where the logits need no gradient, it is plain cross entropy.
+    the probability that it is right, and the rest goes to another class as far as the model is sure of one.
+    Before the first audit, after `.eval()`, and where the logits need no gradient, it is plain cross entropy.
 
     Args:
         samples: The size of the training set. An epoch ends whenever this many have passed, over all ranks.
@@ -113,6 +113,7 @@ def _rival_losses(logits: Tensor, target: Tensor) -> Tensor:
     """Cross entropy in the view that each label is wrong, in which the model's own belief names the true class."""
     classes = logits.shape[1]
     is_label = torch.arange(classes, device=logits.device) == target[:, None]
-    scores = _SHARPENING * logits.detach().to(working_dtype(logits))
-    view = scores.masked_fill(is_label, -math.inf).softmax(1).nan_to_num(0)  # every other class may be masked
-    return math.log(classes) * view.sum(1) - label_information(logits, view, unit="nat").predictive
+    others = logits.detach().to(working_dtype(logits)).masked_fill(is_label, -math.inf)
+    weights = others.softmax(1).nan_to_num(0) ** _CAUTION  # every other class may be masked
+    view = nn.functional.normalize(weights, 1, eps=torch.finfo(weights.dtype).tiny)
+    return weights.sum(1) * (math.log(classes) - label_information(logits, view, unit="nat").predictive)
