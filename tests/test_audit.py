@@ -149,6 +149,30 @@ def test_misplaced_columns_are_named_and_flood_nothing(case, order):
     assert (audit.suggested != case.truth)[audit.flagged].sum() < 50
 
 
+@pytest.mark.parametrize("order", [[1, 2, 3, 4, 0], [0, 2, 3, 1, 4], [0, 2, 1, 3, 4]])
+def test_misplaced_columns_are_named_though_a_class_has_no_sample(order):
+    case = simulate(rows=1000, rate=0, separation=6)
+    rows = case.labels != 2
+    audit = ri.audit(case.labels[rows], case.probs[rows][:, order])
+    assert f"in the order {', '.join(map(str, order))}," in audit.findings[0]
+    assert audit.flagged.sum() < 5
+
+
+def test_many_scarce_and_absent_classes_in_another_order_flood_nothing():
+    case = simulate(rows=900, classes=300, rate=0.05, separation=5)
+    audit = ri.audit(case.labels, case.probs[:, np.random.default_rng(0).permutation(300)])
+    assert "shuffled" in audit.findings[0]
+    assert (audit.flagged & ~case.wrong).sum() < 10
+
+
+def test_an_untrained_model_on_skewed_labels_is_not_taken_for_misplaced_columns():
+    rng = np.random.default_rng(0)
+    labels = rng.choice(3, 2000, p=[0.1, 0.7, 0.2])
+    audit = ri.audit(labels, logits=rng.normal([2, 0, 0], size=(2000, 3)))
+    assert not audit.flagged.any()
+    assert "ignores its input" in audit.findings[0]
+
+
 @pytest.mark.parametrize("label", [0, 1])
 def test_an_even_prediction_is_not_flagged(label):
     assert not ri.audit([label], [[0.5, 0.5]]).flagged.any()

@@ -35,6 +35,9 @@ def reference(case):
         lambda labels, probs: (pd.Series(labels, index=np.arange(400)[::-1]), pd.DataFrame(probs).add_prefix("p")),
         lambda labels, probs: (pd.array(labels, "Int64"), pd.DataFrame(probs, dtype="Float64")),
         lambda labels, probs: (pd.Categorical(np.take(NAMES, labels)), pd.DataFrame(probs, columns=NAMES)),
+        lambda labels, probs: (torch.tensor(labels).half(), pd.Series(list(probs))),
+        lambda labels, probs: (labels.astype(str), pd.DataFrame(probs)),
+        lambda labels, probs: (labels, pd.DataFrame(probs, columns=["1", "01", "1.0", "2"])),
         lambda labels, probs: (labels + 1, pd.DataFrame(probs, columns=["1", "2", "3", "4"])),
     ],
 )
@@ -64,6 +67,66 @@ def test_boolean_labels():
     expected = ri.audit(case.labels, case.probs).p_wrong
     np.testing.assert_array_equal(ri.audit(case.labels == 1, case.probs).p_wrong, expected)
     np.testing.assert_array_equal(ri.audit(case.labels == 1, case.probs, classes=[False, True]).p_wrong, expected)
+
+
+@pytest.mark.parametrize("columns", [[0, 1], ["no", "yes"], [True, False], ["True", "False"]])
+@pytest.mark.parametrize("gap", [False, True])
+def test_boolean_labels_come_back_as_booleans(columns, gap):
+    case = simulate(rows=300, classes=2)
+    missing = (np.arange(300) == 0) & gap
+    expected = ri.audit(np.where(missing, -100, case.labels), case.probs)
+    probs = pd.DataFrame(case.probs[:, ::-1] if str(columns[0]) == "True" else case.probs, columns=columns)
+    audit = ri.audit(pd.Series(case.labels == 1, dtype="boolean").mask(missing), probs)
+    np.testing.assert_allclose(audit.p_wrong, expected.p_wrong, atol=0.01)
+    assert audit.suggested.dtype == bool
+    np.testing.assert_array_equal(audit.suggested, expected.suggested)
+    assert audit.review([1, 2], wrong=[False, True], labels=[audit.labels[1], None]).flagged[2]
+
+
+@pytest.mark.parametrize(
+    ("labels", "options"),
+    [
+        (np.ma.masked_equal([0, 2, 1], 2), {}),
+        ([torch.tensor(0), None, torch.tensor(1)], {}),
+        ([0, "?", 1], {"ignore_index": "?"}),
+        ([0, None, 1], {"ignore_index": None}),
+    ],
+)
+def test_other_marks_of_a_missing_label(labels, options):
+    audit = ri.audit(labels, np.eye(3)[[0, 2, 1]], **options)
+    assert audit.labelled.tolist() == [True, False, True]
+    assert audit.corrected_labels()[[0, 2]].tolist() == [0, 1]
+
+
+def test_ids_that_are_64_bit_hashes_keep_every_digit():
+    ids = [5, 2**63 + 1, 2**63 + 2]
+    audit = ri.audit([0, 1, 2], np.eye(3), ids=ids)
+    assert audit.ids.tolist() == ids
+    assert audit.review(ids[::2], wrong=[False, True]).flagged_ids.tolist() == ids[2:]
+
+
+def test_the_audit_keeps_its_own_classes():
+    classes = np.array(NAMES[:3])
+    audit = ri.audit(classes.copy(), np.eye(3), classes=classes)
+    classes.sort()
+    assert audit.labels.tolist() == NAMES[:3]
+
+
+def test_answers_may_be_names_and_come_from_a_dict_or_a_set(case):
+    audit, answers = ri.audit(case.labels, case.probs, classes=NAMES), {3: "bat", 8: "owl"}
+    reviewed = audit.review(answers.keys(), labels=answers.values())
+    assert reviewed.corrected_labels()[[3, 8]].tolist() == [3, 0]
+    first, second = audit.next_to_review(2)
+    assert audit.next_to_review(1, skip={first}).tolist() == [second]
+    with pytest.raises(TypeError, match="not a set"):
+        audit.review({3, 8}, wrong=[True, False])
+
+
+@pytest.mark.parametrize("count", [-1, 2.5])
+@pytest.mark.parametrize("method", ["worst", "suspects", "next_to_review", "confused_pairs"])
+def test_a_count_is_a_whole_number(reference, method, count):
+    with pytest.raises(ValueError, match="count must be an integer"):
+        getattr(reference, method)(count)
 
 
 @pytest.mark.parametrize("missing", [None, np.nan, pd.NA, -100])
@@ -100,6 +163,13 @@ def test_information_survives_underflow():
     np.testing.assert_allclose(audit.predictive, [1, 1, 1 - 500 / np.log(2)], rtol=1e-6)
 
 
+def test_float64_values_may_lie_beyond_float32():
+    audit = ri.audit([0, 1, 0], [[1e-200, 1], [0, 1], [0, 1]], prior=np.full(2, 0.5)[::-1])
+    np.testing.assert_allclose(audit.predictive, [1 + np.log2(1e-200), 1, -np.inf], rtol=1e-6)
+    with np.errstate(over="raise"):
+        assert ri.audit([0], logits=[[0, np.finfo(float).min]], prior=None).predictive == pytest.approx(1)
+
+
 @pytest.mark.parametrize("row", [[1, 0, 0], [1.00001, 0, 0], [0.333, 0.333, 0.333]])
 def test_exact_zeros_and_rounding_are_accepted(row):
     assert np.isfinite(ri.audit([1, 1, 2], [row, [0.1, 0.8, 0.1], [0, 0, 1]]).p_wrong).all()
@@ -123,7 +193,14 @@ EYE = np.eye(3).tolist()
         ({"probs": [EYE[0], [2, 3, 4], EYE[2]]}, "row 1 .*logits="),
         ({"probs": [EYE[0], [np.nan, 1, 0], EYE[2]]}, "row 1 hold NaN"),
         ({"probs": [EYE[0], [None, 1, 0], EYE[2]]}, "row 1 hold NaN"),
-        ({"probs": [0.1, 0.9, 0.5]}, r"\[1 - p, p\]"),
+        ({"probs": [0.1, 0.9, 0.5]}, r"probs=np.column_stack\(\[1 - p, p\]\)"),
+        ({"probs": None, "logits": [[-2], [2], [0]]}, r"logits=np.column_stack\(\[np.zeros_like\(z\), z\]\)"),
+        ({"labels": [0, 1] * 3, "probs": np.full((2, 6), 0.5)}, "transpose"),
+        ({"probs": list(torch.eye(3).split(2))}, r"\(1, 3\) in row 1.*torch.cat"),
+        ({"probs": [EYE[0], [0.5, 0.5], EYE[2]]}, r"\(2,\) in row 1"),
+        ({"probs": np.array([EYE[0], ["n/a", 1, 0], EYE[2]])}, "row 1 hold NaN or something that is no number"),
+        ({"labels": [0, "?", 2]}, r"'\?' in row 1"),
+        ({"labels": NAMES[:3], "probs": pd.DataFrame(EYE)}, "'owl' in row 0 .*classes="),
         ({"probs": None, "logits": [*EYE[:2], [0, np.nan, 0]]}, "row 2 hold NaN"),
         ({"ids": ["a", "b", "a"]}, "Duplicate id 'a' in rows 0 and 2"),
         ({"ids": [1, None, 3]}, "row 1 is missing"),

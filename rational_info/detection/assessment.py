@@ -69,7 +69,7 @@ def _predictive_bits(evidence: Evidence, prior: Any) -> np.ndarray:
     elif isinstance(prior, str):
         raise ValueError(f'prior={prior!r} is not accepted: give "empirical", None for uniform, or probabilities.')
     else:
-        prior = as_array(Prior(as_array(prior)).values)
+        prior = as_array(Prior(np.ascontiguousarray(as_array(prior), np.float64)).values)
     if prior.shape not in ((classes,), (len(labels), classes)):
         raise ValueError(f"prior must have shape ({classes},) or ({len(labels)}, {classes}); got {prior.shape}.")
     expected = prior.astype(np.float32)[labels] if prior.ndim == 1 else prior[np.arange(len(labels)), labels]

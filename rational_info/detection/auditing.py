@@ -55,6 +55,12 @@ def audit(
         classes = predictions.columns
     table = as_predictions(predictions, name)
     rows, count = table.shape
+    labels = as_column(labels, "labels")
+    if len(labels) == count > rows + 1:
+        raise ValueError(
+            f"There are {count} labels for {rows} rows of {count} columns, so row {rows} has no partner. "
+            f"{name} needs a row for each sample: if it has one for each class, transpose it."
+        )
     labels = as_column(labels, "labels", rows)
     named = Classes.of(labels, count, classes, ignore_index)
     columns, ids = named.columns(labels), checked_ids(ids, rows)

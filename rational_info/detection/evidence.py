@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from rational_info.detection.inputs import UNLABELLED, as_array
+from rational_info.detection.inputs import JOIN_BATCHES, UNLABELLED, as_array
 
 if TYPE_CHECKING:
     from rational_info.recording.record import Record
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 _FEW_CLASSES = 32
 _CANDIDATES = 10
 _CHUNK_VALUES = 1 << 19
+_LOWEST_FLOAT32_LOG = -87
 
 Table = np.ndarray | torch.Tensor
 
@@ -96,12 +97,24 @@ def recorded_evidence(record: "Record") -> Evidence:
 def as_predictions(values: Any, name: str) -> Table:
     """An (N, K) table, left where it is so that it can be read a chunk at a time."""
     table = values if isinstance(values, torch.Tensor | np.memmap) else as_array(values)
+    if table.ndim == 1 and table.dtype == object:  # a pandas column that holds a row in each cell
+        table = as_array(table.tolist())
     if table.ndim != 2 or table.shape[1] < 2 or not len(table):
         raise ValueError(
             f"{name} must have a row for each sample and a column for each of two or more classes; got shape "
-            f"{tuple(table.shape)}. For one score p per sample, pass the two columns [1 - p, p]."
+            f"{tuple(table.shape)}.{_shape_hint(tuple(table.shape), name)}"
         )
     return table
+
+
+def _shape_hint(shape: tuple[int, ...], name: str) -> str:
+    if len(shape) > 2:
+        return f" {JOIN_BATCHES}"
+    if not shape or not shape[0]:
+        return ""
+    if name == "logits":
+        return " For one logit z of class 1 per sample, pass logits=np.column_stack([np.zeros_like(z), z])."
+    return " For one probability p of class 1 per sample, pass probs=np.column_stack([1 - p, p])."
 
 
 def gather_evidence(labels: np.ndarray, table: Table, logits: bool) -> Evidence:
@@ -111,11 +124,14 @@ def gather_evidence(labels: np.ndarray, table: Table, logits: bool) -> Evidence:
     candidates = np.empty((_CANDIDATES, rows), np.int32) if is_cut else np.arange(classes)[:, None]
     probs = np.empty((len(candidates), rows), np.float32)
     rest, log_label, mass = np.zeros(rows, np.float32), np.empty(rows, np.float32), np.zeros(classes)
-    for part, chunk in _chunks(table):
-        chunk = np.array(chunk.T, np.float32, order="F" if is_cut else "C")
-        own = labels[part].clip(min=0), np.arange(chunk.shape[1])
+    for part, given in _chunks(table):
+        own = labels[part].clip(min=0), np.arange(len(given))
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+            chunk = np.array(given.T, np.float32, order="F" if is_cut else "C")
             log_label[part] = (_apply_softmax if logits else _normalize)(chunk, own, part.start)
+            if not logits and given.dtype == np.float64:
+                tiny = np.flatnonzero(log_label[part] < _LOWEST_FLOAT32_LOG)
+                log_label[part][tiny] = np.log(given[tiny, own[0][tiny]].clip(min=0))
         mass += chunk.sum(1)
         if is_cut:
             label_probs, chunk[own] = chunk[own], np.inf
@@ -132,7 +148,7 @@ def _chunks(table: Table) -> Iterator[tuple[slice, np.ndarray]]:
     step = max(1, _CHUNK_VALUES // table.shape[1])
     for start in range(0, len(table), step):
         chunk = as_array(table[start : start + step])
-        yield slice(start, start + step), chunk if chunk.dtype != object else _as_numbers(chunk)
+        yield slice(start, start + step), _as_numbers(chunk) if chunk.dtype.kind in "OU" else chunk
         # Pages that were read would count as this process's memory. A copy-on-write map would lose its edits.
         if isinstance(table, np.memmap) and table.mode in ("r", "r+", "w+") and hasattr(mmap, "MADV_DONTNEED"):
             table._mmap.madvise(mmap.MADV_DONTNEED)  # type: ignore[attr-defined]

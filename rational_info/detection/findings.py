@@ -1,6 +1,6 @@
 """Reasons to distrust an audit, and the labels that they put beyond judging."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse import coo_array, csr_array
@@ -32,6 +32,12 @@ def check_health(sample: Evidence, label_counts: np.ndarray, names: list[str]) -
     findings, predicted = [], sample.likeliest()
     silent = (sample.class_mass == 0) & (label_counts > 0)
     column_class = _likely_column_order(sample.labels, predicted, sample.classes)
+    one_class = np.count_nonzero(label_counts) == 1
+    # A model that merely favours the wrong class also agrees more often in another order.
+    reordered = replace(sample, labels=np.argsort(column_class)[sample.labels])
+    uninformative = _is_uninformative(sample)
+    if one_class or (uninformative and _is_uninformative(reordered)):
+        column_class = np.arange(sample.classes)
     moved = column_class != np.arange(sample.classes)
     judged, disputed = ~silent & ~moved, np.mean(predicted != sample.labels)
 
@@ -39,17 +45,19 @@ def check_health(sample: Evidence, label_counts: np.ndarray, names: list[str]) -
         order = f"in the order {_listed(column_class, names)}"
         if len(names) > _NAMES_SHOWN:
             order = f"shuffled: {_classes(moved, names)} predict {_listed(column_class[moved], names)}"
+        effect = "labels of the misplaced classes were not judged"
+        if moved[sample.labels].mean() > 0.5:  # the scarce classes among the rest are probably misplaced too
+            judged[:], effect = False, "no label was judged"
         findings.append(
-            f"The prediction columns seem to be {order}, so labels of the misplaced classes were not judged. "
-            "Reorder the columns, or name them with classes=."
+            f"The prediction columns seem to be {order}, so {effect}. Reorder the columns, or name them with classes=."
         )
-    elif np.count_nonzero(label_counts) == 1:
+    elif one_class:
         judged[:] = False
         findings.append(
             f"Every label is {_classes(label_counts > 0, names)}, which leaves nothing to compare with, so no label "
             "was judged. Audit all the classes together."
         )
-    elif _is_uninformative(sample):
+    elif uninformative:
         judged[:] = False
         findings.append(
             "The model ignores its input: its predictions say nothing about the labels, so no label was judged. "
@@ -91,13 +99,29 @@ def _likely_column_order(labels: np.ndarray, predicted: np.ndarray, classes: int
     # Every column can stay where it is, and prefers to. Each edge gains 1, since a weight of 0 is no edge.
     weights = counts + csr_array((np.full(classes, 0.5), (given, given)))
     weights.data += 1
-    matched = min_weight_full_bipartite_matching(weights, maximize=True)[1]
+    has_labels = np.bincount(labels, minlength=classes) > 0
+    matched = _best_matching(weights, has_labels)
     cycle = connected_components(csr_array((np.ones(classes), (given, matched)), shape=counts.shape))[1]
+    # Classes with no label may be matched in any way among themselves, so their cycles are judged as one.
+    cycle[np.isin(cycle, cycle[~has_labels & (matched != given)])] = classes
     before = np.bincount(cycle, counts.diagonal())
     after = np.bincount(cycle, counts[given, matched] - 1)  # any matching wins one row a class by luck
     rows = np.bincount(cycle[labels], minlength=len(after))
     clear = (after > 3 * before) & (after > 0.4 * rows) & (after - before > 2 * np.sqrt(after.clip(0) + before))
     return np.where(clear[cycle], matched, given)
+
+
+def _best_matching(weights: csr_array, has_labels: np.ndarray) -> np.ndarray:
+    """The class of each column. A class with no label has no edges to speak for it, so it takes a column left over."""
+    columns, chosen = min_weight_full_bipartite_matching(weights[:, has_labels], maximize=True)
+    matched = np.full(len(has_labels), -1)
+    matched[columns] = np.flatnonzero(has_labels)[chosen]
+    for absent in np.flatnonzero(~has_labels):
+        column = absent
+        while matched[column] >= 0:  # the end of the chain that begins at its own column
+            column = matched[column]
+        matched[column] = absent
+    return matched
 
 
 def _classes(chosen: np.ndarray, names: list[str]) -> str:

@@ -1,6 +1,8 @@
 """Labels, class names and ids as users hold them, turned into checked arrays."""
 
+from collections.abc import Mapping, MappingView
 from dataclasses import dataclass
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -8,29 +10,56 @@ import pandas as pd
 import torch
 
 UNLABELLED = -1
+JOIN_BATCHES = "If these are batches, join them with torch.cat or np.concatenate."
 
 
 def as_array(values: Any) -> np.ndarray:
     """A tensor, list or pandas object as an array. A memory map stays on disk."""
     if isinstance(values, torch.Tensor):
         return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
+    if np.ma.isMaskedArray(values) and np.ma.is_masked(values):
+        return np.where(values.mask, np.array(None), values.data)
+    if isinstance(values, MappingView):
+        values = list(values)  # type: ignore[call-overload]
     if not isinstance(values, list | tuple) or not values:
         return np.asarray(values)
-    if isinstance(values[0], torch.Tensor):
-        return as_array(torch.stack(list(values)))
-    array = np.asarray(values)
-    # NumPy would turn the NaN in ["owl", nan] into the name "nan".
-    return np.array(values, dtype=object) if array.dtype.kind == "U" else array
+    try:
+        if all(isinstance(value, torch.Tensor) for value in values):
+            return as_array(torch.stack(list(values)))
+        array = np.asarray(values)
+    except (RuntimeError, ValueError):
+        _check_same_shape(values)
+        raise
+    # NumPy would turn the NaN in ["owl", nan] into the name "nan", and round [1, 2**63 + 1] to floats.
+    if array.dtype.kind == "U" or (array.dtype.kind == "f" and all(isinstance(value, int) for value in values)):
+        return np.array(values, dtype=object)
+    if array.dtype == object and array.ndim == 1:
+        array[:] = [value.item() if isinstance(value, torch.Tensor) else value for value in array]
+    return array
 
 
-def as_column(values: Any, name: str, rows: int | None = None) -> np.ndarray:
-    """One value per row."""
+def _check_same_shape(rows: list[Any] | tuple[Any, ...]) -> None:
+    first = tuple(np.shape(rows[0]))
+    for row, values in enumerate(rows):
+        if (shape := tuple(np.shape(values))) != first:
+            raise ValueError(f"A list has shape {first} in row 0 but {shape} in row {row}. {JOIN_BATCHES}") from None
+
+
+def as_column(values: Any, name: str, rows: int | None = None, *, single: bool = False) -> np.ndarray:
+    """One value per row. With `single`, a lone value stands for one row."""
+    if isinstance(values, set | frozenset | Mapping):
+        raise TypeError(f"{name} are matched by position, so give a list or an array, not a {type(values).__name__}.")
     column = as_array(values)
+    if column.dtype == np.float16:  # pandas cannot look these up
+        column = column.astype(np.float32)
+    if column.ndim == 0 and single:
+        column = column[None]
     if column.ndim == 2 and column.shape[1] == 1:
         column = column[:, 0]
     if column.ndim != 1:
         hint = f" For one-hot rows, pass {name}.argmax(1)." if name == "labels" and column.ndim == 2 else ""
-        raise ValueError(f"{name} must hold one value per sample; got shape {column.shape}.{hint}")
+        each = "column" if name == "classes" else "sample"
+        raise ValueError(f"{name} must hold one value per {each}; got shape {column.shape}.{hint}")
     if rows is not None and len(column) != rows:
         raise ValueError(
             f"There are {len(column)} {name} for {rows} rows, so row {min(rows, len(column))} has no partner. "
@@ -66,49 +95,52 @@ class Classes:
     @classmethod
     def of(cls, labels: np.ndarray, count: int, classes: Any, ignore_index: int) -> "Classes":
         """Numeric labels are column numbers, unless the classes are numbers too."""
-        numeric = pd.api.types.infer_dtype(labels[pd.notna(labels)]) not in (
-            "string",
-            "bytes",
-            "mixed",
-            "mixed-integer",
-        )
+        present = _is_present(labels, ignore_index)
+        kind = pd.api.types.infer_dtype(labels[present])
+        numeric = kind not in ("string", "bytes", "mixed", "mixed-integer")
         if classes is None:
             if not numeric:
+                row = int(np.argmax(present & [not isinstance(label, Real) for label in labels]))
                 raise ValueError(
-                    f"The labels are names, such as {labels[pd.notna(labels)].item(0)!r}, and nothing says which "
+                    f"The labels hold names, such as {labels.item(row)!r} in row {row}, and nothing says which "
                     "column is which class. Pass classes=[...] with the name of each column, in order."
                 )
             classes = np.arange(count)
-        values = as_column(classes, "classes")
+        values = as_column(classes, "classes").copy()
         if len(values) != count:
             raise ValueError(f"classes has {len(values)} names for {count} columns. Name every column, in order.")
         if (repeated := pd.Index(values).duplicated()).any():
             raise ValueError(f"classes holds {values.item(repeated.argmax())!r} twice. Give each column its own name.")
         names = [str(value) for value in values]
-        if numeric:
-            numbers = pd.to_numeric(values, errors="coerce")
-            values = np.arange(count) if pd.isna(numbers).any() else numbers
+        if kind == "boolean" and sorted(names) == ["False", "True"]:
+            values = np.array(names) == "True"
+        elif numeric:
+            numbers = pd.Index(pd.to_numeric(values, errors="coerce"))
+            values = np.arange(count) if numbers.hasnans or numbers.has_duplicates else np.array(numbers)
+            if kind == "boolean" and sorted(values) == [0, 1]:
+                values = values.astype(bool)
+        elif kind == "string" and values.dtype.kind in "biuf":
+            values = np.array(names, dtype=object)
         return cls(values, names, ignore_index)
 
     def __len__(self) -> int:
         return len(self.names)
 
     def columns(self, labels: np.ndarray) -> np.ndarray:
-        """Each label's column, or `UNLABELLED`."""
-        present = pd.notna(labels)
-        present[present] = labels[present] != self.ignore_index
-        known, values = labels[present], self.values
-        if "b" in (known.dtype.kind, values.dtype.kind):  # pandas would not match True with 1
-            known, values = known.astype(float), values.astype(float)
+        """Each label's column, or `UNLABELLED`. A class's name serves as well as its value."""
+        present = _is_present(labels, self.ignore_index)
         columns = np.full(len(labels), UNLABELLED)
-        columns[present] = pd.Index(values).get_indexer(known)
+        columns[present] = pd.Index(_without_booleans(self.values)).get_indexer(_without_booleans(labels[present]))
+        if labels.dtype.kind in "OU" and (unknown := present & (columns < 0)).any():
+            by_name = {name: column for column, name in enumerate(self.names)}
+            columns[unknown] = [by_name.get(label, UNLABELLED) for label in labels[unknown]]
         if (unknown := present & (columns < 0)).any():
             raise self._unknown(labels, int(unknown.argmax()))
         return columns
 
     def _unknown(self, labels: np.ndarray, row: int) -> ValueError:
         label, count = labels.item(row), len(self)
-        if not np.array_equal(self.values, np.arange(count)):
+        if isinstance(label, str) or not np.array_equal(self.values, np.arange(count)):
             shown = ", ".join(self.names[:10]) + (", ..." if count > 10 else "")
             return ValueError(
                 f"Label {label!r} in row {row} is not one of the classes ({shown}). "
@@ -126,6 +158,17 @@ class Classes:
         labels, missing = self.values[columns], columns == UNLABELLED
         if not missing.any():
             return labels
-        if labels.dtype.kind in "iuf":
+        if labels.dtype.kind in "iuf" and isinstance(self.ignore_index, Integral):
             return np.where(missing, np.int64(self.ignore_index), labels)
         return np.where(missing, np.array(None), labels)
+
+
+def _is_present(labels: np.ndarray, ignore_index: int) -> np.ndarray:
+    present = pd.notna(labels)
+    present[present] = labels[present] != ignore_index
+    return present
+
+
+def _without_booleans(values: np.ndarray) -> np.ndarray:
+    """Since pandas would not match True with 1."""
+    return values.astype(int) if pd.api.types.infer_dtype(values) == "boolean" else values

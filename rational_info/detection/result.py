@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from rational_info.detection.assessment import Assessment
-from rational_info.detection.inputs import UNLABELLED, as_array, as_column
+from rational_info.detection.inputs import UNLABELLED, as_column
 
 # Advice is to act unseen only where that is right nine times in ten.
 _SURE = 0.9
@@ -134,7 +134,8 @@ class Audit:
         flags = pd.DataFrame({"label": self._assessment.labels[rows], "suggested": self._alternative[rows]})
         grouped = flags.assign(p=self.p_wrong[rows]).groupby(["label", "suggested"], as_index=False)["p"]
         pairs = grouped.agg(flagged="size", expected_wrong="sum")
-        pairs = pairs.sort_values("expected_wrong", ascending=False, kind="stable", ignore_index=True)[:count]
+        pairs = pairs.sort_values("expected_wrong", ascending=False, kind="stable", ignore_index=True)
+        pairs = pairs if count is None else pairs[: _checked_count(count)]
         return pairs.assign(label=names[pairs["label"]], suggested=names[pairs["suggested"]])
 
     def verdict(self) -> str:
@@ -173,10 +174,10 @@ class Audit:
 
     def rows(self, ids: Any) -> np.ndarray:
         """The positions of these ids in the audit's arrays."""
-        ids = np.atleast_1d(as_array(ids))
+        ids = as_column(ids, "ids", single=True)
         if ids.dtype.kind == "b":
             raise ValueError("Expected ids but got a mask. Pass audit.ids[mask].")
-        rows = self._assessment.index.get_indexer(as_column(ids, "ids"))
+        rows = self._assessment.index.get_indexer(ids)
         if (rows < 0).any():
             raise ValueError(f"No sample has the id {ids.item(rows.argmin())!r}. Use values from audit.ids.")
         return rows
@@ -209,10 +210,11 @@ class Audit:
 
     # Review
 
-    def next_to_review(self, count: int = 10, *, skip: Any = ()) -> np.ndarray:
+    def next_to_review(self, count: int = 10, *, skip: Any = None) -> np.ndarray:
         """The ids of the unanswered samples whose answers would teach most, leaving out the ids in `skip`."""
         is_open = self.labelled & ~self.reviewed
-        is_open[self.rows(skip)] = False
+        if skip is not None:
+            is_open[self.rows(list(skip) if isinstance(skip, set | frozenset) else skip)] = False
         return self.ids[self._belief.most_instructive(is_open, _checked_count(count))]
 
     def review(self, ids: Any, wrong: Any = None, labels: Any = None) -> "Audit":
@@ -224,7 +226,7 @@ class Audit:
         Args:
             ids: The samples that were looked at.
             wrong: Whether each one's given label is wrong.
-            labels: Each one's true label, or None where it is unknown. Either this or `wrong` is enough.
+            labels: Each one's true label or class name, or None if unknown. Either this or `wrong` is enough.
         """
         if wrong is None and labels is None:
             raise TypeError("Give the answers as wrong=[True, False, ...], as labels=[...], or both.")
@@ -232,11 +234,11 @@ class Audit:
         given, truth = self._assessment.labels[rows], np.full(len(rows), UNLABELLED)
         self._refuse(rows, given == UNLABELLED, "has no label to review. Leave it out.")
         if labels is not None:
-            truth = self._assessment.classes.columns(_answer_column(labels, "labels", len(rows)))
+            truth = self._assessment.classes.columns(as_column(labels, "labels", len(rows), single=True))
         if wrong is None:
             self._refuse(rows, truth == UNLABELLED, "has no answer. Give its true label, or pass wrong= too.")
         else:
-            wrong = _answer_column(wrong, "answers", len(rows))
+            wrong = as_column(wrong, "answers", len(rows), single=True)
             self._refuse(rows, ~pd.Index(wrong, dtype=object).isin([0, 1]), "needs True or False in wrong=.")
             wrong = wrong.astype(bool)
             conflict = (truth != UNLABELLED) & (wrong != (truth != given))
@@ -291,11 +293,7 @@ class Audit:
         return pd.DataFrame({name: values[rows] for name, values in columns.items()}, index=rows)
 
 
-def _answer_column(values: Any, name: str, rows: int) -> np.ndarray:
-    return as_column(np.atleast_1d(as_array(values)), name, rows)
-
-
 def _checked_count(count: int) -> int:
-    if count < 0:
-        raise ValueError(f"count must be 0 or more; got {count}.")
-    return count
+    if not hasattr(count, "__index__") or count < 0:
+        raise ValueError(f"count must be an integer, 0 or more; got {count!r}.")
+    return int(count)
