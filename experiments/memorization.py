@@ -79,7 +79,8 @@ def run(
         raise ExperimentError("Setting 'accelerator' is cuda, but PyTorch finds no CUDA device. Use cpu.")
     left_out = {} if find_spec("cleanlab") else {"cleanlab": "it needs `pip install 'rational-info[benchmark]'`"}
     methods = [name for name in METHODS if name not in left_out]
-    runs, courses = [], []
+    runs: list[Row] = []
+    courses: list[Row] = []
     for splits in datasets:
         for noise in *settings.noises, CLEAN:
             runs += compare(splits, noise, _ON_CLEAN_LABELS if noise == CLEAN else methods, settings, on_step)

@@ -13,7 +13,7 @@ from rational_info.experiments.figures import titled
 from rational_info.experiments.memorization_data import CLEAN
 from rational_info.experiments.memorization_methods import METHODS
 from rational_info.experiments.memorization_settings import MemorizationSettings
-from rational_info.report.plots import BLUE, GREEN, GREY, ORANGE, VERMILION
+from rational_info.report.plots import BLUE, GREEN, GREY, ORANGE, PURPLE, VERMILION
 
 Case = Mapping[str, Any]
 
@@ -25,6 +25,7 @@ _MEASURES = {
 _COURSES = {
     "Plain training": ("Filter alone", False, VERMILION, "--"),
     "Filter": ("Filter alone", True, BLUE, "-"),
+    "Filter, threshold 2": ("Threshold 2", True, PURPLE, "-"),
     "Pull": ("Pull", False, ORANGE, "--"),
     "Pull and filter": ("Pull", True, GREEN, "-"),
 }
@@ -58,7 +59,7 @@ def comparison(cases: Sequence[Case], settings: MemorizationSettings) -> Figure:
 
 def reversal(courses: pd.DataFrame, case: Case, settings: MemorizationSettings) -> Figure:
     """The training labels' information, and test error, epoch by epoch from the optimum."""
-    figure = titled("Training on from the early-stopping optimum", _subtitle(case, settings), height=3.9)
+    figure = titled("Training on from the early-stopping optimum", _subtitle(case, settings), height=4.1)
     for ax, measure in _panels(figure, sharey=False):
         for label, (variant, is_filtered, colour, style) in _COURSES.items():
             chosen = courses[(courses["variant"] == variant) & (courses["filter"] == is_filtered)]
@@ -102,7 +103,7 @@ def _in_units(courses: pd.DataFrame, measure: str) -> pd.Series:
 
 
 def _with_legend(figure: Figure, ax: Axes) -> Figure:
-    figure.legend(*ax.get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False)
+    figure.legend(*ax.get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
     return figure
 
 
