@@ -77,7 +77,7 @@ def run(
     """Compare the methods on each dataset, and follow the filter's variants on the first, under uniform noise."""
     if settings.accelerator == "cuda" and not torch.cuda.is_available():
         raise ExperimentError("Setting 'accelerator' is cuda, but PyTorch finds no CUDA device. Use cpu.")
-    left_out = {} if find_spec("cleanlab") else {"cleanlab": "it needs `pip install 'rational-info[benchmark]'`"}
+    left_out = {} if find_spec("cleanlab") else {"cleanlab": "it needs `pip install cleanlab`"}
     methods = [name for name in METHODS if name not in left_out]
     runs: list[Row] = []
     courses: list[Row] = []
