@@ -150,3 +150,13 @@ def test_bad_batches(change, message):
 def test_bad_options(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         ri.DoubtingLoss(**{"samples": 10} | options)
+
+
+def test_an_audit_with_no_labels_is_skipped():
+    criterion = ri.DoubtingLoss(2, audit_every=1, reduction="sum")
+    assert criterion(torch.zeros(2, 3, requires_grad=True), torch.tensor([-100, -100]), [0, 1]) == 0
+
+
+def test_byte_labels_do_not_wrap_onto_ignore_index():
+    logits, target = torch.randn(2, 200, requires_grad=True), torch.tensor([3, 256 - 100], dtype=torch.uint8)
+    torch.testing.assert_close(ri.DoubtingLoss(10)(logits, target, [0, 1]), F.cross_entropy(logits, target.long()))

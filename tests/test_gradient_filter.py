@@ -184,3 +184,13 @@ def test_misuse():
             filtered(model(inputs).mean())
     with pytest.raises(ValueError, match="threshold"):
         ri.GradientFilter(model, -1)
+
+
+def test_an_input_changed_in_place_is_refused(device):
+    """Circular padding, like autocast, copies the input, so autograd itself has no objection."""
+    layer = nn.Conv1d(2, 2, 3, padding=1, padding_mode="circular", device=device)
+    hidden = torch.randn(6, 2, 5, device=device)
+    with ri.GradientFilter(layer) as filtered:
+        hidden += layer(hidden)
+        with pytest.raises(ValueError, match="changed in place"):
+            filtered(hidden.square().mean((1, 2)))

@@ -15,6 +15,7 @@ import rational_info as ri
 from rational_info import theory
 from rational_info.training.optimality_belief import ModelBelief
 from rational_info.training.optimality_family import Family
+from rational_info.training.optimality_folds import Folds
 from rational_info.training.optimality_mixture import Mixture
 
 
@@ -163,6 +164,47 @@ def test_held_out_labels_keep_a_wide_model_from_memorizing_noise(device):
     assert surprise(5) < 1.9 < surprise(1) / 2  # the labels' entropy is 1.42 nats
 
 
+class OwnTrain(nn.Linear):
+    def train(self, mode=True):
+        super().train(mode)
+
+
+def fit_briefly(model, inputs):
+    labels = torch.randn(len(inputs), 1)
+    belief = ri.maximize_information(model, narrow, inputs, labels, components=1, draws=2, folds=2, learning_rate=0.1)
+    assert belief(inputs, draws=2).log_prob(labels).isfinite().all()
+
+
+def test_features_may_come_with_gradients():
+    backbone = nn.Linear(3, 2)
+    fit_briefly(nn.Linear(2, 1), backbone(torch.randn(20, 3)))
+    assert backbone.weight.grad is None
+
+
+def test_in_inference_mode():
+    with torch.inference_mode():
+        fit_briefly(nn.Linear(2, 1), torch.randn(20, 2))
+
+
+def test_channels_last():
+    model = nn.Sequential(nn.Conv2d(2, 1, 2), nn.Flatten()).to(memory_format=torch.channels_last)
+    fit_briefly(model, torch.randn(20, 2, 2, 2))
+
+
+def test_a_train_method_that_returns_nothing():
+    fit_briefly(OwnTrain(2, 1), torch.randn(20, 2))
+
+
+def test_widening_stops_before_an_undefined_density():
+    splits = Folds(torch.ones(4, 1), torch.ones(4, 1), 2, batch_size=4, max_steps=1)
+    assert splits.last_to_gain([-2.0, -1.0, -math.inf, -9.0], lambda nats, x, y: torch.full((2, 4), nats)) == -1
+
+
+def test_a_module_that_vmap_cannot_run_is_told_what_to_pass():
+    with pytest.raises(ValueError, match="vectorize=False"):
+        ri.maximize_information(Recurrent(), narrow, torch.ones(8, 1, 4), torch.ones(8, 2))
+
+
 TRAINABLE = nn.Parameter(torch.ones(()))
 
 
@@ -175,6 +217,8 @@ TRAINABLE = nn.Parameter(torch.ones(()))
         ({"inputs": np.ones((8, 1))}, TypeError, "as_tensor"),
         ({"likelihood": lambda mean: mean}, TypeError, "must return a torch Distribution"),
         ({"likelihood": lambda mean: td.Normal(mean, TRAINABLE)}, ValueError, "Move them into the model"),
+        ({"likelihood": lambda mean: td.Normal(mean, torch.ones(8, 1))}, ValueError, "any batch of samples"),
+        ({"model": nn.Linear(1, 1).half()}, ValueError, "float16"),
         ({"model": nn.Identity()}, ValueError, "no trainable"),
         ({"folds": 9}, ValueError, "lower folds"),
         ({"components": 0}, ValueError, "components must be"),

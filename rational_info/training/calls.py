@@ -15,6 +15,7 @@ class Call(NamedTuple):
 
     layer: nn.Module
     input: Tensor
+    input_version: int
     source: Node | None
     output: GradientEdge
 
@@ -24,6 +25,11 @@ class Call(NamedTuple):
         weighted = (backprop.movedim(0, -1) * weights).movedim(-1, 0).to(backprop.dtype)
         gradients = torch.autograd.grad([self.output], parameters, [weighted], retain_graph=True)
         return list(zip(parameters, gradients, strict=True))
+
+
+def version(tensor: Tensor) -> int:
+    """A count that rises whenever the tensor is changed in place."""
+    return 0 if tensor.is_inference() else tensor._version
 
 
 def trainable_layers(model: nn.Module) -> dict[nn.Module, str]:

@@ -62,7 +62,7 @@ class DoubtingLoss(nn.Module):
 
     def forward(self, logits: Tensor, target: Tensor, ids: Any = None) -> Tensor:
         """The loss in nats, for logits (N, K), class indices (N,) and each sample's index in the training set (N,)."""
-        checked_batch(logits, target, self.ignore_index)
+        _, target = checked_batch(logits, target, self.ignore_index)
         if logits.ndim != 2 or target.is_floating_point():
             raise ValueError(
                 f"DoubtingLoss needs logits (N, classes) and one class index for each sample; got logits of shape "
@@ -90,7 +90,7 @@ class DoubtingLoss(nn.Module):
     def _end_epoch(self) -> None:
         self._recorder.end_epoch()
         self._passed, self._epochs = 0, self._epochs + 1
-        if self._epochs % self.audit_every == 0:
+        if self._epochs % self.audit_every == 0 and self._recorder.ledger.epochs:
             audit = self._recorder.record().audit()
             self.p_wrong[torch.as_tensor(audit.ids)] = torch.as_tensor(audit.p_wrong).to(self.p_wrong)
             # The model has improved since, so the next audit hears only what it says from now on.

@@ -20,6 +20,7 @@ _STEADY_ROUNDS = 20
 _BOUND_STIFFNESS = 30.0
 
 
+@torch.inference_mode(False)
 def maximize_information(
     model: nn.Module,
     likelihood: Likelihood,
@@ -74,7 +75,7 @@ def maximize_information(
     _check_positive(prior_scale=prior_scale, learning_rate=learning_rate, max_model_bits=max_model_bits)
     splits = Folds(inputs, labels, folds, batch_size, max_steps)
     family = Family(model, likelihood, prior_scale, vectorize)
-    family.check(inputs[:batch_size], labels[:batch_size])
+    family.check(splits.inputs[:batch_size], splits.labels[:batch_size])
     rate = learning_rate / prior_scale
 
     def widen(mixture: Mixture, factor: float) -> Mixture:

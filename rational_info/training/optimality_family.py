@@ -20,20 +20,23 @@ class Family(nn.Module):
         self.shapes = {name: weights.shape for name, weights in model.named_parameters() if weights.requires_grad}
         if not self.shapes:
             raise ValueError("The model has no trainable parameters. Call requires_grad_() on those that may vary.")
+        if any(model.get_parameter(name).dtype == torch.float16 for name in self.shapes):
+            raise ValueError("The fit's steps underflow in float16. Call .float() on the model and the data.")
         self.model = copy.deepcopy(model).requires_grad_(False)
         self.likelihood, self.unit, self.vectorize = likelihood, unit, vectorize
         self.train()
 
     def train(self, mode: bool = True) -> "Family":
         """Whatever the mode, θ alone decides a prediction: no dropout, and no statistics of the batch."""
-        for module in self.model.eval().modules():
+        self.model.eval()
+        for module in self.model.modules():
             if isinstance(module, nn.RNNBase):  # cuDNN differentiates them only in training mode
                 module.train().dropout = 0
         return self
 
     def start(self) -> Tensor:
         """The θ that the module came with."""
-        return nn.utils.parameters_to_vector(map(self.model.get_parameter, self.shapes)) / self.unit
+        return torch.cat([self.model.get_parameter(name).flatten() for name in self.shapes]) / self.unit
 
     def forward(self, thetas: Tensor, inputs: Tensor) -> Any:
         """The module's outputs, stacked for the S rows of `thetas`."""
@@ -74,6 +77,24 @@ class Family(nn.Module):
                 "The likelihood has trainable parameters, which would not be fitted. "
                 "Move them into the model and return them with its output, or detach them."
             )
+        if len(labels) > 2:
+            self._check_takes_any_batch(inputs[1:], labels[1:])
+        if self.vectorize:
+            try:
+                self(self.start()[None], inputs)
+            except RuntimeError as error:
+                raise ValueError(f"torch.vmap cannot run the model. Pass vectorize=False. ({error})") from error
+
+    def _check_takes_any_batch(self, inputs: Tensor, labels: Tensor) -> None:
+        """Batches are shuffled, so a tensor with a row for each sample would meet the wrong samples."""
+        try:
+            belief = self.likelihood(self.model(inputs))
+            check_labels(belief.batch_shape + belief.event_shape, labels)
+        except (RuntimeError, ValueError) as error:
+            raise ValueError(
+                "The model and the likelihood must take any batch of samples. Put what belongs to each sample, "
+                "such as a known noise scale, in the inputs, and return it with the model's output."
+            ) from error
 
 
 def check_labels(shape: torch.Size, labels: Tensor) -> None:

@@ -21,7 +21,7 @@ class Folds:
 
     def __init__(self, inputs: Tensor, labels: Tensor, count: int, batch_size: int, max_steps: int) -> None:
         _check_data(inputs, labels, count)
-        self.inputs, self.labels, self.max_steps = inputs, labels, max_steps
+        self.inputs, self.labels, self.max_steps = inputs.detach(), labels.detach(), max_steps
         self.held_out = torch.nn.functional.one_hot(torch.randperm(len(labels), device=labels.device) % count).T.bool()
         self.fitted = ~self.held_out if count > 1 else self.held_out
         self.steps_per_epoch = math.ceil(len(labels) / batch_size)
@@ -93,7 +93,7 @@ class Folds:
         )
         for candidate in candidates:
             scores = [self._held_out_bits(log_density(candidate, *self._take(rows)), rows) for rows in batches]
-            bits = float(torch.stack(scores).mean())
+            bits = float(torch.stack(scores).mean().nan_to_num(-math.inf, neginf=-math.inf))
             if bits < best_bits + _MIN_GAIN_BITS:
                 break
             best, best_bits = candidate, bits

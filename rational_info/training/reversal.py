@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.graph import get_gradient_edge
 
-from rational_info.training.calls import Call, check_calls_cover, trainable_layers
-from rational_info.training.sample_gradients import gram
+from rational_info.training.calls import Call, check_calls_cover, trainable_layers, version
+from rational_info.training.sample_gradients import gram, trainable
 
 
 class GradientFilter:
@@ -76,6 +76,11 @@ class GradientFilter:
                     f"{self._layers[call.layer]} gave {len(backprop)} rows for {len(losses)} losses. "
                     "Keep the samples on the first axis of each layer's input."
                 )
+            if "weight" in trainable(call.layer) and version(call.input) != call.input_version:
+                raise ValueError(
+                    f"{self._layers[call.layer]} had its input changed in place afterwards, and the filter needs it. "
+                    "Write x = x + layer(x), not x += layer(x)."
+                )
         loss = losses.detach().mean()
         with torch.autocast(losses.device.type, enabled=False):
             for group in [[each] for each in used] if self.per_layer else [used]:
@@ -99,5 +104,5 @@ class GradientFilter:
         source = get_gradient_edge(input).node if input.requires_grad else None
         if output._base is not None:  # changing a view in place would take it off its place in the graph
             output = output.clone()
-        self._calls[layer] = Call(layer, input.detach(), source, get_gradient_edge(output))
+        self._calls[layer] = Call(layer, input.detach(), version(input), source, get_gradient_edge(output))
         return output
