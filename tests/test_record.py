@@ -1,5 +1,6 @@
 """The recorder, `score` and the record's values."""
 
+import copy
 import math
 import tracemalloc
 
@@ -213,3 +214,12 @@ def test_plots_show_the_record():
     for point in enumerate(record.history.mean(0), 1):
         assert np.isclose(border, point, atol=1e-5).all(1).any()
     assert record.plot_map().axes[0].collections[0].get_array().sum() == 40
+
+
+def test_a_recorder_can_be_copied_while_batches_are_under_way(device):
+    logits, labels = torch.randn(600, 4000, device=device), torch.randint(4000, (600,), device=device)
+    recorder = ri.Recorder()
+    recorder.update(torch.arange(600), logits, labels)  # enough logits to be sent on at once
+    twin = copy.deepcopy(recorder)
+    twin.end_epoch()
+    np.testing.assert_allclose(twin.record().predictive, bits(logits.cpu(), labels.cpu()), atol=1e-4)

@@ -89,3 +89,10 @@ class Pipeline(Generic[Note]):
             self._under_way.popleft()
             arrived.append(Arrival(num_classes, {name: column.numpy() for name, column in columns.items()}, notes))
         return arrived
+
+    def __getstate__(self) -> dict[str, object]:
+        """A CUDA event cannot be copied, so a copy waits for what is under way."""
+        for copied, *_ in self._under_way:
+            if copied is not None:
+                copied.synchronize()
+        return vars(self) | {"_under_way": deque((None, *rest) for _, *rest in self._under_way)}
