@@ -63,6 +63,11 @@ def _shape_error(logits: Tensor, target: Tensor) -> ValueError:
     )
 
 
+def check_reduction(reduction: str) -> None:
+    if reduction not in ("mean", "sum", "none"):
+        raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}.")
+
+
 def check_parts(parts: LabelInformation, logits: Tensor) -> None:
     expected = logits.shape[:1] + logits.shape[2:], logits.device, parts.total.dtype
     if any((part.shape, part.device, part.dtype) != expected for part in parts) or parts.total.element_size() < 4:

@@ -11,7 +11,7 @@ from torch.utils.hooks import RemovableHandle
 
 from rational_info.kernels import primitive
 from rational_info.kernels.request import Request, working_dtype
-from rational_info.labels.checks import can_read, check_not_ruled_out, check_range, checked_batch
+from rational_info.labels.checks import can_read, check_not_ruled_out, check_range, check_reduction, checked_batch
 from rational_info.labels.prior import Prior, Probabilities
 
 Observer = Callable[[Tensor, Tensor, Tensor | None], None]
@@ -91,8 +91,7 @@ class InformationLoss(nn.CrossEntropyLoss):
         return not self._relative or (self._prior is None and self.reduction == "mean")
 
     def _check_options(self) -> None:
-        if self.reduction not in ("mean", "sum", "none"):
-            raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {self.reduction!r}.")
+        check_reduction(self.reduction)
         if not 0 <= self.label_smoothing <= 1:
             raise ValueError(f"label_smoothing must be between 0 and 1, not {self.label_smoothing}.")
 

@@ -178,7 +178,7 @@ class LabelInformationMetric(Metric):
             self.sums = sums.zero_()
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in ("_computed", "_update_count"):  # set by every update; `nn.Module`'s checks would add a third to it
+        if name in ("_computed", "_update_count"):  # set by every update; `nn.Module`'s checks show on a small batch
             self.__dict__[name] = value
         else:
             super().__setattr__(name, value)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, distributed, nn
 
 from rational_info.kernels.request import working_dtype
-from rational_info.labels.checks import can_read, checked_batch
+from rational_info.labels.checks import can_read, check_reduction, checked_batch
 from rational_info.labels.information import label_information
 from rational_info.labels.losses import ResidualInformationLoss
 from rational_info.recording import ranks
@@ -52,8 +52,7 @@ class DoubtingLoss(nn.Module):
         for name, count in ("samples", samples), ("audit_every", audit_every):
             if not isinstance(count, int) or count < 1:
                 raise ValueError(f"{name} must be a whole number, 1 or more; got {count!r}.")
-        if reduction not in ("mean", "sum", "none"):
-            raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}.")
+        check_reduction(reduction)
         self.audit_every, self.ignore_index, self.reduction = audit_every, ignore_index, reduction
         self.register_buffer("p_wrong", torch.zeros(samples))
         self._label_loss = ResidualInformationLoss(ignore_index=ignore_index, reduction="none")
