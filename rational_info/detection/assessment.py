@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal, Protocol
 
 import numpy as np
 import pandas as pd
@@ -13,35 +13,66 @@ from rational_info.detection.evidence import Evidence
 from rational_info.detection.experience import Experience, Source
 from rational_info.detection.findings import check_health
 from rational_info.detection.inputs import UNLABELLED, Classes, as_array
+from rational_info.detection.layout import Layout
 from rational_info.labels.prior import Prior
 
 # The noise model has few parameters for each class, so a sample of this size fixes them.
 _FITTED_ROWS, _FITTED_ROWS_A_CLASS, _MOST_FITTED_ROWS = 25_000, 200, 250_000
 
 
+Task = Literal["multiclass", "multilabel", "regression"]
+
+
+class Coding(Protocol):
+    """Between labels as users give them and as an assessment holds them, such as `Classes`."""
+
+    @property
+    def values(self) -> np.ndarray: ...
+    @property
+    def names(self) -> list[str]: ...
+    @property
+    def missing(self) -> float: ...
+    def is_given(self, columns: np.ndarray) -> np.ndarray: ...
+    def columns(self, labels: np.ndarray) -> np.ndarray: ...
+    def labels(self, columns: np.ndarray) -> np.ndarray: ...
+
+
 @dataclass(frozen=True)
 class Assessment:
-    """Shared by an audit and its reviews. Labels are columns here."""
+    """Shared by an audit and its reviews. `ids` has an entry for each sample, the other arrays one for each label.
+
+    `labels` and `alternative` are coded by `classes`. In a multi-label task, `tags` names a sample's places.
+    """
 
     ids: np.ndarray
-    classes: Classes
+    layout: Layout
+    classes: Coding
     labels: np.ndarray
     predictive: np.ndarray
     alternative: np.ndarray
     p_alternative_if_wrong: np.ndarray
     belief: Belief
     findings: list[str]
+    task: Task = "multiclass"
+    tags: list[str] | None = None
+
+    @cached_property
+    def labelled(self) -> np.ndarray:
+        return self.classes.is_given(self.labels)
 
     @cached_property
     def index(self) -> pd.Index:
         return pd.Index(self.ids)
 
 
-def assess(evidence: Evidence, ids: np.ndarray, classes: Classes, prior: Any, source: Source) -> Assessment:
+def assess(
+    evidence: Evidence, ids: np.ndarray, layout: Layout, classes: Classes, prior: Any, source: Source
+) -> Assessment:
     predictive = _predictive_bits(evidence, prior)
     found, findings = examine(evidence, classes.names)
     belief = Belief(found.clues, np.flatnonzero(found.tied), Experience.load(source).hypotheses(found.signs))
-    return Assessment(ids, classes, evidence.labels, predictive, found.alternative, found.share, belief, findings)
+    labels = evidence.labels
+    return Assessment(ids, layout, classes, labels, predictive, found.alternative, found.share, belief, findings)
 
 
 def examine(evidence: Evidence, names: list[str]) -> tuple[Judgement, list[str]]:

@@ -111,14 +111,6 @@ class Belief:
         counts = (p.sum() + (drawn - p[pool]) @ sizes + luck).clip(0, len(rows))
         return np.quantile(counts, [0.05, 0.95], weights=weights, method="inverted_cdf")
 
-    def most_instructive(self, is_open: np.ndarray, count: int) -> np.ndarray:
-        """The open rows nearest to even odds: each answer there mends the likeliest mistake and moves the boundary."""
-        count, certainty = min(count, int(is_open.sum())), np.where(is_open, np.abs(self.log_odds), np.inf)
-        if not count:
-            return np.arange(0)
-        rows = np.flatnonzero(certainty <= np.partition(certainty, count - 1)[count - 1])
-        return rows[np.argsort(certainty[rows], kind="stable")[:count]]
-
 
 def _representatives(importance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Some positions, spread evenly over the importance, and how many each stands for."""

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, MappingView
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -91,6 +91,7 @@ class Classes:
     values: np.ndarray
     names: list[str]
     ignore_index: int
+    missing: ClassVar[int] = UNLABELLED
 
     @classmethod
     def of(cls, labels: np.ndarray, count: int, classes: Any, ignore_index: int) -> "Classes":
@@ -125,6 +126,9 @@ class Classes:
 
     def __len__(self) -> int:
         return len(self.names)
+
+    def is_given(self, columns: np.ndarray) -> np.ndarray:
+        return columns != UNLABELLED
 
     def columns(self, labels: np.ndarray) -> np.ndarray:
         """Each label's column, or `UNLABELLED`. A class's name serves as well as its value."""

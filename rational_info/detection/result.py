@@ -1,51 +1,54 @@
 """The result of an audit, and its review."""
 
-from collections.abc import Mapping
 from functools import cached_property
 from os import PathLike
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from rational_info.detection import tables
 from rational_info.detection.assessment import Assessment
-from rational_info.detection.inputs import UNLABELLED, as_column
+from rational_info.detection.inputs import as_column
 
 # Advice is to act unseen only where that is right nine times in ten.
 _SURE = 0.9
 _ADVICE = np.array(["keep", "review", "relabel"])
 
 
+class Answers(NamedTuple):
+    """Rows in ascending order, so that the order of answering cannot matter. `truth` is missing where not given."""
+
+    rows: np.ndarray
+    wrong: np.ndarray
+    truth: np.ndarray
+
+    def updated(self, later: "Answers") -> "Answers":
+        latest_first = [np.concatenate(pair)[::-1] for pair in zip(self, later, strict=True)]
+        kept = np.unique(latest_first[0], return_index=True)[1]
+        return Answers(*(values[kept] for values in latest_first))
+
+
 class Audit:
     """Which labels are probably wrong, how sure that is, and what to do. Made by `ri.audit` or `Record.audit`.
 
-    An audit never changes: `review` returns a new one. Its arrays have a row per sample, in the input's order, and
-    give labels as the input did, as numbers or as names. A sample with no label has `p_wrong` 0, is kept as it is,
-    and enters no count or ranking.
+    An audit never changes: `review` returns a new one. Its arrays have the labels' shape, or are lists of arrays
+    where the labels are ragged, and give labels as the input did, as numbers or as names. Where there is no label,
+    `p_wrong` is 0, and nothing enters a count or ranking.
 
     Attributes:
         ids: Each sample's id.
-        predictive: The predictive information of each label, in bits.
-        labelled: Whether each sample has a label.
-        reviewed: Whether each sample has an answer.
-        class_names: The name of each column of the predictions.
+        task: "multiclass", "multilabel" or "regression".
+        class_names: The name of each column of the predictions: the classes, or the tags.
         findings: Reasons to distrust this audit, a sentence or two each. Empty when there are none.
     """
 
-    def __init__(self, assessment: Assessment, answers: Mapping[int, int] | None = None) -> None:
-        self._assessment = assessment
-        # Row -> its true column, or UNLABELLED when only known to be wrong. Sorted, so that order cannot matter.
-        self._answers = dict(sorted((answers or {}).items()))
-        self._answered = np.array(list(self._answers), dtype=np.int64)
-        self._truth = np.array(list(self._answers.values()), dtype=np.int64)
-        self._wrong = self._truth != assessment.labels[self._answered]
-        self._belief = assessment.belief.given(self._answered, self._wrong)
-        self.ids = assessment.ids
-        self.predictive = assessment.predictive
-        self.labelled = assessment.labels != UNLABELLED
-        self.reviewed = np.zeros(len(self), bool)
-        self.reviewed[self._answered] = True
-        self.class_names = assessment.classes.names
+    def __init__(self, assessment: Assessment, answers: Answers | None = None) -> None:
+        self._assessment, self._layout = assessment, assessment.layout
+        self._answers = answers or Answers(np.zeros(0, int), np.zeros(0, bool), assessment.labels[:0])
+        self._belief = assessment.belief.given(self._answers.rows, self._answers.wrong)
+        self.ids, self.task = assessment.ids, assessment.task
+        self.class_names = assessment.tags or assessment.classes.names
         self.findings = list(assessment.findings)
 
     def __len__(self) -> int:
@@ -59,94 +62,113 @@ class Audit:
 
         return render_summary(self)
 
-    # Each sample
+    # Each label
 
     @cached_property
-    def labels(self) -> np.ndarray:
-        """The given labels. A missing one is `ignore_index` among numbers and None among names."""
-        return self._assessment.classes.labels(self._assessment.labels)
+    def labels(self) -> Any:
+        """The given labels. A missing one is `ignore_index` among classes, None among names, NaN in a regression."""
+        return self._as_given(self._assessment.labels)
 
     @property
     def classes(self) -> np.ndarray:
-        """The label that stands for each column, in the order of `class_names`."""
+        """The label that stands for each class."""
         return self._assessment.classes.values
 
     @cached_property
-    def p_wrong(self) -> np.ndarray:
+    def labelled(self) -> Any:
+        """Whether there is a label."""
+        return self._layout.shaped(self._assessment.labelled)
+
+    @cached_property
+    def reviewed(self) -> Any:
+        """Whether each label has an answer."""
+        return self._layout.shaped(self._reviewed)
+
+    @cached_property
+    def predictive(self) -> Any:
+        """The predictive information of each label, in bits."""
+        return self._layout.shaped(self._assessment.predictive)
+
+    @cached_property
+    def p_wrong(self) -> Any:
         """The probability that each label is wrong. Exactly 0 or 1 once it is answered."""
-        return 1 / (1 + np.exp(-self._log_odds, dtype=np.float64))
+        return self._layout.shaped(self._p_wrong)
 
     @cached_property
-    def flagged(self) -> np.ndarray:
+    def flagged(self) -> Any:
         """Whether each label is more likely wrong than right, the rule that makes the fewest mistakes."""
-        return self.p_wrong > 0.5
+        return self._layout.shaped(self._flagged)
 
     @cached_property
-    def alternative(self) -> np.ndarray:
-        """The likeliest class other than the label: what it should be if it is wrong."""
-        return self._assessment.classes.labels(self._alternative)
+    def alternative(self) -> Any:
+        """What each label most likely should be, if it is wrong."""
+        return self._as_given(self._alternative)
 
     @cached_property
-    def suggested(self) -> np.ndarray:
+    def suggested(self) -> Any:
         """The alternative where the label is flagged or missing, and the label elsewhere."""
-        return self._replaced(self.flagged | ~self.labelled)
+        return self._as_given(self._suggested)
 
     @cached_property
-    def advice(self) -> np.ndarray:
+    def advice(self) -> Any:
         """What to do: "keep" if not flagged, "relabel" if the suggestion is at least 90% sure, else "review"."""
-        return _ADVICE[self.flagged.astype(int) + self._relabel]
+        return self._layout.shaped(self._advice(slice(None)))
+
+    # Each sample
+
+    @property
+    def one_label_each(self) -> bool:
+        """False for tokens, pixels and tags."""
+        return self._layout.is_one_each
+
+    @cached_property
+    def sample_p_wrong(self) -> np.ndarray:
+        """A score for each sample: the `p_wrong` of its most suspect label."""
+        return _probability(self._sample_log_odds)
+
+    @cached_property
+    def sample_flagged(self) -> np.ndarray:
+        """Whether any of each sample's labels is flagged."""
+        return self._any(self._flagged)
 
     # The dataset
 
     @property
     def expected_wrong(self) -> float:
         """The expected number of wrong labels, flagged or not."""
-        return float(self.p_wrong.sum())
+        return float(self._p_wrong.sum())
 
     @cached_property
     def wrong_interval(self) -> tuple[int, int]:
         """A 90% credible interval for the number of wrong labels."""
-        low, high = self._belief.count_interval(np.flatnonzero(self.labelled & ~self.reviewed)) + self._wrong.sum()
+        low, high = self._belief.count_interval(np.flatnonzero(self._is_open())) + self._answers.wrong.sum()
         return int(min(low, self.expected_wrong)), int(np.ceil(max(high, self.expected_wrong)))
 
     @property
     def expected_precision(self) -> float:
         """The expected share of the flags that are right. 1 when there are none."""
-        return float(self.p_wrong[self.flagged].mean()) if self.flagged.any() else 1.0
+        return float(self._p_wrong[self._flagged].mean()) if self._flagged.any() else 1.0
 
     def class_noise(self) -> pd.DataFrame:
         """A row per class, noisiest first: `class`, `samples` with that label, `flagged`, `expected_wrong`, `rate`."""
-        labels, count = self._assessment.labels[self.labelled], len(self.class_names)
-        samples = np.bincount(labels, minlength=count)
-        expected = np.bincount(labels, self.p_wrong[self.labelled], count)
-        columns = {
-            "class": self.class_names,
-            "samples": samples,
-            "flagged": np.bincount(self._assessment.labels[self.flagged], minlength=count),
-            "expected_wrong": expected,
-            "rate": expected / np.maximum(samples, 1),
-        }
-        return pd.DataFrame(columns).sort_values("rate", ascending=False, kind="stable", ignore_index=True)
+        return tables.class_noise(self._assessment, self._p_wrong, self._flagged)
 
     def confused_pairs(self, count: int | None = 10) -> pd.DataFrame:
         """The flags' commonest confusions, by class name: `label`, `suggested`, `flagged`, `expected_wrong`."""
-        names, rows = np.array(self.class_names), self.flagged
-        flags = pd.DataFrame({"label": self._assessment.labels[rows], "suggested": self._alternative[rows]})
-        grouped = flags.assign(p=self.p_wrong[rows]).groupby(["label", "suggested"], as_index=False)["p"]
-        pairs = grouped.agg(flagged="size", expected_wrong="sum")
-        pairs = pairs.sort_values("expected_wrong", ascending=False, kind="stable", ignore_index=True)
-        pairs = pairs if count is None else pairs[: _checked_count(count)]
-        return pairs.assign(label=names[pairs["label"]], suggested=names[pairs["suggested"]])
+        return _first(tables.confused_pairs(self._assessment, self._p_wrong, self._flagged, self._alternative), count)
 
     def verdict(self) -> str:
         """The result in one sentence."""
         low, high = self.wrong_interval
-        labels, flags = self.labelled.sum(), self.flagged.sum()
+        labels, flags = self._assessment.labelled.sum(), self._flagged.sum()
+        where = (
+            "" if self.one_label_each or not flags else f" in {self.sample_flagged.sum():,} of {len(self):,} samples"
+        )
         precision = f", of which {self.expected_precision:.0%} should prove wrong" if flags else ""
         caution = "This audit may mislead (see its findings): about" if self.findings else "About"
         return (
             f"{caution} {self.expected_wrong:,.0f} of {labels:,} labels ({self.expected_wrong / labels:.1%}) are wrong "
-            f"(90% interval {low:,} to {high:,}); {flags:,} flagged{precision}."
+            f"(90% interval {low:,} to {high:,}); {flags:,} flagged{where}{precision}."
         )
 
     def summary(self) -> str:
@@ -157,20 +179,25 @@ class Audit:
 
     @property
     def flagged_ids(self) -> np.ndarray:
-        """The ids of the flagged samples, worst first."""
-        return self.worst(int(self.flagged.sum()))
+        """The ids of the samples with a flagged label, worst first."""
+        return self.worst(int(self.sample_flagged.sum()))
 
     def worst(self, count: int | None = None) -> np.ndarray:
         """The ids of the `count` most suspect samples, flagged or not, worst first. By default, all labelled ones."""
-        return self.ids[self._worst_rows(count)]
+        return self.ids[_first(self._ranking, count)]
 
     def suspects(self, count: int | None = None) -> pd.DataFrame:
-        """The rows of `to_frame` for the `count` most suspect samples, worst first. By default, the flagged ones."""
-        return self._frame(self._worst_rows(int(self.flagged.sum()) if count is None else count))
+        """The rows of `to_frame` for the `count` most suspect labels, worst first. By default, the flagged ones."""
+        is_listed = self._flagged if count is None else self._assessment.labelled
+        return self._frame(_first(_ranked(self._log_odds, is_listed), count))
 
-    def to_frame(self) -> pd.DataFrame:
-        """Each sample's `id`, `label`, `predictive_bits`, `p_wrong`, `flagged`, `suggested`, `advice`, `reviewed`."""
-        return self._frame(np.arange(len(self)))
+    def to_frame(self, ids: Any = None) -> pd.DataFrame:
+        """A row for each label, of all samples or of these.
+
+        The columns are `id`, `label`, `predictive_bits`, `p_wrong`, `flagged`, `suggested`, `advice` and `reviewed`.
+        Where a sample has several labels, `tag`, `place`, or `place_0`, `place_1`, ... follow the id.
+        """
+        return self._frame(np.arange(len(self._flagged)) if ids is None else self._layout.rows_of(self.rows(ids)))
 
     def rows(self, ids: Any) -> np.ndarray:
         """The positions of these ids in the audit's arrays."""
@@ -190,7 +217,8 @@ class Audit:
         Args:
             path: The file, which appears whole or not at all.
             samples: Where to find the suspects' images or text, as `samples[id]` or `samples(id)`: a dataset, list,
-                array, mapping or function. A string is shown as text; an image file is given as a `Path`.
+                array, mapping or function. A string is shown as text; an image file is given as a `Path`. For
+                tokens, give each sample's list of words.
             title: The page's heading.
             count: How many samples to show. By default the flagged ones, up to 120.
         """
@@ -201,96 +229,164 @@ class Audit:
     # Retraining
 
     def keep_ids(self, relabelled: bool = False) -> np.ndarray:
-        """The ids that are not flagged. With `relabelled`, also those that `corrected_labels` repairs."""
-        return self.ids[~self.flagged | (self._relabel & relabelled)]
+        """The ids with no flagged label. With `relabelled`, also those that `corrected_labels` repairs."""
+        return self.ids[~self._any(self._flagged & ~self._relabel if relabelled else self._flagged)]
 
-    def corrected_labels(self) -> np.ndarray:
-        """A label per sample: the suggestion where the advice is "relabel", and the given label elsewhere."""
-        return self._replaced(self._relabel)
+    def corrected_labels(self) -> Any:
+        """The suggestion where the advice is "relabel", and the given label elsewhere."""
+        return self._as_given(np.where(self._relabel, self._alternative, self._assessment.labels))
 
     # Review
 
     def next_to_review(self, count: int = 10, *, skip: Any = None) -> np.ndarray:
         """The ids of the unanswered samples whose answers would teach most, leaving out the ids in `skip`."""
-        is_open = self.labelled & ~self.reviewed
+        is_open = self._is_open()
         if skip is not None:
-            is_open[self.rows(list(skip) if isinstance(skip, set | frozenset) else skip)] = False
-        return self.ids[self._belief.most_instructive(is_open, _checked_count(count))]
+            is_open[self._layout.rows_of(self.rows(list(skip) if isinstance(skip, set | frozenset) else skip))] = False
+        # An answer near even odds mends the likeliest mistake, and moves the boundary.
+        certainty = self._layout.reduce(np.minimum, np.where(is_open, np.abs(self._log_odds), np.inf), np.inf)
+        return self.ids[_lowest(certainty, min(_checked_count(count), int(self._any(is_open).sum())))]
 
     def review(self, ids: Any, wrong: Any = None, labels: Any = None) -> "Audit":
-        """A new audit that knows these answers, and has revised its belief about every other sample.
+        """A new audit that knows these answers, and has revised its belief about every other label.
 
         The result depends only on the set of answers, not on their order or grouping. A later answer for the same
-        id replaces the earlier one.
+        id replaces the earlier one. Where a sample has several labels, its answer has their shape.
 
         Args:
             ids: The samples that were looked at.
-            wrong: Whether each one's given label is wrong.
-            labels: Each one's true label or class name, or None if unknown. Either this or `wrong` is enough.
+            wrong: Whether each given label is wrong.
+            labels: Each true label or class name, or None if unknown. Either this or `wrong` is enough.
         """
         if wrong is None and labels is None:
             raise TypeError("Give the answers as wrong=[True, False, ...], as labels=[...], or both.")
-        rows = self.rows(ids)
-        given, truth = self._assessment.labels[rows], np.full(len(rows), UNLABELLED)
-        self._refuse(rows, given == UNLABELLED, "has no label to review. Leave it out.")
+        samples, coding = self.rows(ids), self._assessment.classes
+        rows = self._layout.rows_of(samples)
+        labelled = self._assessment.labelled[rows]
+        if self.one_label_each:
+            self._refuse(rows, ~labelled, "has no label to review. Leave it out.")
+        rows = rows[labelled]
+        given = self._assessment.labels[rows]
+        truth = np.full(len(rows), coding.missing)
         if labels is not None:
-            truth = self._assessment.classes.columns(as_column(labels, "labels", len(rows), single=True))
+            truth = coding.columns(self._layout.flattened(labels, samples, "labels")[labelled])
         if wrong is None:
-            self._refuse(rows, truth == UNLABELLED, "has no answer. Give its true label, or pass wrong= too.")
+            self._refuse(rows, ~coding.is_given(truth), "has no answer. Give its true label, or pass wrong= too.")
+            wrong = truth != given
         else:
-            wrong = as_column(wrong, "answers", len(rows), single=True)
-            self._refuse(rows, ~pd.Index(wrong, dtype=object).isin([0, 1]), "needs True or False in wrong=.")
+            wrong = self._layout.flattened(wrong, samples, "answers")[labelled]
+            if wrong.dtype != bool:
+                self._refuse(rows, ~pd.Index(wrong, dtype=object).isin([0, 1]), "needs True or False in wrong=.")
             wrong = wrong.astype(bool)
-            conflict = (truth != UNLABELLED) & (wrong != (truth != given))
+            conflict = coding.is_given(truth) & (wrong != (truth != given))
             self._refuse(rows, conflict, "has answers in wrong= and labels= that contradict each other.")
-            truth = np.where(wrong, truth, given)
-        return Audit(self._assessment, self._answers | dict(zip(rows.tolist(), truth.tolist(), strict=True)))
+        return Audit(self._assessment, self._answers.updated(Answers(rows, wrong, truth)))
 
     def _refuse(self, rows: np.ndarray, invalid: np.ndarray, reason: str) -> None:
         if invalid.any():
-            raise ValueError(f"Sample {self.ids.item(rows[invalid.argmax()])!r} {reason}")
+            raise ValueError(f"Sample {self.ids.item(self._layout.sample_of(rows[invalid.argmax()]))!r} {reason}")
+
+    # Flat arrays, with an entry for each label
 
     @cached_property
     def _log_odds(self) -> np.ndarray:
-        log_odds = np.where(self.labelled, self._belief.log_odds, -np.inf)
-        log_odds[self._answered] = np.where(self._wrong, np.inf, -np.inf)
+        log_odds = np.where(self._assessment.labelled, self._belief.log_odds, -np.inf)
+        log_odds[self._answers.rows] = np.where(self._answers.wrong, np.inf, -np.inf)
         return log_odds
 
     @cached_property
+    def _p_wrong(self) -> np.ndarray:
+        return _probability(self._log_odds)
+
+    @cached_property
+    def _flagged(self) -> np.ndarray:
+        return self._p_wrong > 0.5
+
+    @cached_property
+    def _reviewed(self) -> np.ndarray:
+        reviewed = np.zeros(len(self._assessment.labels), bool)
+        reviewed[self._answers.rows] = True
+        return reviewed
+
+    @cached_property
+    def _corrections(self) -> tuple[np.ndarray, np.ndarray]:
+        """The rows whose answers name another label, and those labels."""
+        rows, wrong, truth = self._answers
+        named = wrong & self._assessment.classes.is_given(truth)
+        return rows[named], truth[named]
+
+    @cached_property
     def _alternative(self) -> np.ndarray:
-        alternative, corrected = self._assessment.alternative.copy(), self._wrong & (self._truth != UNLABELLED)
-        alternative[self._answered[corrected]] = self._truth[corrected]
+        alternative, (rows, truth) = self._assessment.alternative.copy(), self._corrections
+        alternative[rows] = truth
         return alternative
 
     @cached_property
+    def _suggested(self) -> np.ndarray:
+        return np.where(self._flagged | ~self._assessment.labelled, self._alternative, self._assessment.labels)
+
+    @cached_property
     def _relabel(self) -> np.ndarray:
-        sure = self.p_wrong * self._assessment.p_alternative_if_wrong >= _SURE
-        sure[self._answered[self._wrong & (self._truth != UNLABELLED)]] = True
+        sure = self._p_wrong * self._assessment.p_alternative_if_wrong >= _SURE
+        sure[self._corrections[0]] = True
         return sure
+
+    def _advice(self, rows: np.ndarray | slice) -> np.ndarray:
+        return _ADVICE[self._flagged[rows].astype(int) + self._relabel[rows]]
+
+    def _is_open(self) -> np.ndarray:
+        return self._assessment.labelled & ~self._reviewed
+
+    # From flat arrays to what users see
+
+    @cached_property
+    def _sample_log_odds(self) -> np.ndarray:
+        return self._layout.reduce(np.maximum, self._log_odds, -np.inf)
 
     @cached_property
     def _ranking(self) -> np.ndarray:
-        rows = np.flatnonzero(self.labelled)
-        return rows[np.argsort(-self._log_odds[rows], kind="stable")]
+        return _ranked(self._sample_log_odds, self._any(self._assessment.labelled))
 
-    def _worst_rows(self, count: int | None) -> np.ndarray:
-        return self._ranking if count is None else self._ranking[: _checked_count(count)]
+    def _any(self, mask: np.ndarray) -> np.ndarray:
+        return self._layout.reduce(np.logical_or, mask, False)
 
-    def _replaced(self, where: np.ndarray) -> np.ndarray:
-        return self._assessment.classes.labels(np.where(where, self._alternative, self._assessment.labels))
+    def _as_given(self, columns: np.ndarray) -> Any:
+        return self._layout.shaped(self._assessment.classes.labels(columns))
 
     def _frame(self, rows: np.ndarray) -> pd.DataFrame:
+        found, axes = self._assessment, self._layout.place_of(rows)
+        places = {"place" if len(axes) == 1 else f"place_{number}": axis for number, axis in enumerate(axes)}
+        if found.tags is not None and len(axes) == 1:
+            places = {"tag": np.array(found.tags, object)[axes[0]]}
         columns = {
-            "id": self.ids,
-            "label": self.labels,
-            "predictive_bits": self.predictive,
-            "p_wrong": self.p_wrong,
-            "flagged": self.flagged,
-            "suggested": self.suggested,
-            "advice": self.advice,
-            "reviewed": self.reviewed,
+            "label": found.classes.labels(found.labels[rows]),
+            "predictive_bits": found.predictive[rows],
+            "p_wrong": self._p_wrong[rows],
+            "flagged": self._flagged[rows],
+            "suggested": found.classes.labels(self._suggested[rows]),
+            "advice": self._advice(rows),
+            "reviewed": self._reviewed[rows],
         }
-        return pd.DataFrame({name: values[rows] for name, values in columns.items()}, index=rows)
+        return pd.DataFrame({"id": self.ids[self._layout.sample_of(rows)]} | places | columns, index=rows)
+
+
+def _probability(log_odds: np.ndarray) -> np.ndarray:
+    return 1 / (1 + np.exp(-log_odds, dtype=np.float64))
+
+
+def _ranked(log_odds: np.ndarray, is_listed: np.ndarray) -> np.ndarray:
+    rows = np.flatnonzero(is_listed)
+    return rows[np.argsort(-log_odds[rows], kind="stable")]
+
+
+def _lowest(values: np.ndarray, count: int) -> np.ndarray:
+    """The first positions of a stable `argsort`, without sorting the rest."""
+    rows = np.flatnonzero(values <= np.partition(values, count - 1)[count - 1]) if count else np.arange(0)
+    return rows[np.argsort(values[rows], kind="stable")[:count]]
+
+
+def _first(rows: Any, count: int | None) -> Any:
+    return rows if count is None else rows[: _checked_count(count)]
 
 
 def _checked_count(count: int) -> int:

@@ -88,7 +88,7 @@ class Record:
 
     def audit(self, classes: Any = None, *, prior: Any = "empirical") -> "Audit":
         """Find the labels that are probably wrong. `classes` names the classes, and `prior` is as in `ri.audit`."""
-        return import_module("rational_info.detection.auditing").audit_record(self, classes, prior)
+        return import_module("rational_info.detection.recorded").audit_record(self, classes, prior)
 
     def to_frame(self) -> "DataFrame":
         """A pandas table with a row per sample."""

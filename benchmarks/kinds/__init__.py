@@ -1,0 +1,1 @@
+"""Tokens, pixels, tags, regression and annotators, each beside cleanlab's matching function."""
