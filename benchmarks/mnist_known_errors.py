@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from rational_info.experiments import ExperimentError
 from rational_info.experiments.classifier import train_and_test
 from rational_info.experiments.digits import load_digits
 from rational_info.experiments.settings import MnistSettings
@@ -25,7 +24,7 @@ def main() -> None:
         known = np.load(arguments.errors)["confirmed"]
         settings = MnistSettings.load(arguments.config)
         splits = load_digits(arguments.data, seed=settings.seed)
-    except (ExperimentError, KeyError, OSError, ValueError) as error:
+    except (KeyError, OSError, ValueError) as error:
         parser.error(str(error))
 
     record = train_and_test(splits, settings).test

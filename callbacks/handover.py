@@ -7,7 +7,7 @@ import uuid
 import weakref
 from pathlib import Path
 
-from rational_info.recording.storage import replacing
+from rational_info.files import replacing
 
 Folders = dict[str, dict[int | None, str]]
 

@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import rational_info as ri
 from rational_info.callbacks import LabelInformationCallback
-from rational_info.experiments import ExperimentError
+from rational_info.errors import InputError
 from rational_info.experiments.digits import CLASSES, Digits, Splits
 from rational_info.experiments.settings import MnistSettings
 
@@ -83,7 +83,7 @@ def train_and_test(
 ) -> Training:
     """Train until the validation labels stop gaining information, then record the test labels' information."""
     if settings.accelerator == "cuda" and not torch.cuda.is_available():
-        raise ExperimentError("Setting 'accelerator' is cuda, but PyTorch finds no CUDA device. Use auto or cpu.")
+        raise InputError("Setting 'accelerator' is cuda, but PyTorch finds no CUDA device. Use auto or cpu.")
     torch.manual_seed(settings.seed)
     model = DigitClassifier(settings)
     information, history = LabelInformationCallback(), _History(on_epoch)

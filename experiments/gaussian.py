@@ -11,7 +11,7 @@ from torch.distributions import MultivariateNormal
 
 from rational_info import theory
 from rational_info.experiments.gaussian_settings import GaussianSettings
-from rational_info.experiments.output import to_json, write_files
+from rational_info.files import to_json, write_files
 
 _VIEWS = 4
 _RUNS_AT_ONCE = 100_000

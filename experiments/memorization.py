@@ -9,7 +9,8 @@ from typing import Any
 import pandas as pd
 import torch
 
-from rational_info.experiments import ExperimentError, memorization_figures
+from rational_info.errors import InputError
+from rational_info.experiments import memorization_figures
 from rational_info.experiments.digits import Splits
 from rational_info.experiments.figures import to_png
 from rational_info.experiments.memorization_data import CLEAN, pose
@@ -17,7 +18,7 @@ from rational_info.experiments.memorization_methods import METHODS, Trials
 from rational_info.experiments.memorization_reversal import follow_variants
 from rational_info.experiments.memorization_settings import MemorizationSettings
 from rational_info.experiments.memorization_training import error
-from rational_info.experiments.output import to_json, write_files
+from rational_info.files import to_json, write_files
 
 Row = dict[str, Any]
 
@@ -76,7 +77,7 @@ def run(
 ) -> Result:
     """Compare the methods on each dataset, and follow the filter's variants on the first, under uniform noise."""
     if settings.accelerator == "cuda" and not torch.cuda.is_available():
-        raise ExperimentError("Setting 'accelerator' is cuda, but PyTorch finds no CUDA device. Use cpu.")
+        raise InputError("Setting 'accelerator' is cuda, but PyTorch finds no CUDA device. Use cpu.")
     left_out = {} if find_spec("cleanlab") else {"cleanlab": "it needs `pip install cleanlab`"}
     methods = [name for name in METHODS if name not in left_out]
     runs: list[Row] = []

@@ -1,7 +1,6 @@
 """Images with labels made wrong on purpose, in the training and validation sets alike."""
 
 from dataclasses import dataclass
-from http.client import HTTPException
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,8 +8,8 @@ import torch
 from torch import Tensor
 from torchvision.datasets import FashionMNIST
 
-from rational_info.experiments import ExperimentError
-from rational_info.experiments.digits import CLASSES, Digits, Splits, load_digits, relabel
+from rational_info.errors import InputError
+from rational_info.experiments.digits import CLASSES, VALIDATION_EVERY, Digits, Splits, load_digits, read_root, relabel
 from rational_info.experiments.memorization_settings import MemorizationSettings
 
 CLEAN = "clean"
@@ -69,15 +68,8 @@ def _spoil(digits: Digits, noise: str, seed: int, settings: MemorizationSettings
 
 def _load_fashion(root: Path | None, download: bool) -> Splits:
     if root is None:
-        raise ExperimentError("Fashion-MNIST has no bundled sample. Add --data DIR --download.")
-    try:
-        parts = [FashionMNIST(root, train, download=download) for train in (True, False)]
-    except (AssertionError, HTTPException, KeyError, OSError, RuntimeError, TypeError, ValueError) as error:
-        raise ExperimentError(
-            f"No readable Fashion-MNIST in {root / 'FashionMNIST' / 'raw'}. "
-            "Delete any damaged files there, and run with --download where the network can be reached."
-        ) from error
-    rest, test = (Digits(part.data, part.targets) for part in parts)
-    held_out = torch.arange(len(rest.labels)) % 6 == 0  # as many as for MNIST
+        raise InputError("Fashion-MNIST has no bundled sample. Add --data DIR --download.")
+    rest, test = read_root(root, download, FashionMNIST)
+    held_out = torch.arange(len(rest.labels)) % VALIDATION_EVERY == 0
     name = f"Fashion-MNIST ({len(rest.labels) + len(test.labels):,} images)"
     return Splits(name, rest.select(~held_out), rest.select(held_out), test)

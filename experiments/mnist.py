@@ -7,12 +7,13 @@ from typing import Any
 
 import pandas as pd
 
-from rational_info.experiments import ExperimentError, mnist_figures
+from rational_info.errors import InputError
+from rational_info.experiments import mnist_figures
 from rational_info.experiments.classifier import Epoch, Training, train_and_test
 from rational_info.experiments.digits import Splits, relabel
 from rational_info.experiments.figures import to_png
-from rational_info.experiments.output import to_json, write_files
 from rational_info.experiments.settings import MnistSettings
+from rational_info.files import to_json, write_files
 from rational_info.report.document import render_report
 
 # As published, for comparison.
@@ -83,7 +84,7 @@ def run(splits: Splits, settings: MnistSettings, on_epoch: Callable[[Epoch], Non
     relabeled = relabel(splits.test, settings.relabel_fraction, settings.seed)
     mismatched = int((relabeled.labels != splits.test.labels).sum())
     if mismatched in (0, len(relabeled.labels)):
-        raise ExperimentError(
+        raise InputError(
             f"Setting 'relabel_fraction' of {settings.relabel_fraction} mismatches {mismatched} of "
             f"{len(relabeled.labels):,} test labels, which leaves nothing to compare. Choose a value nearer 0.5."
         )

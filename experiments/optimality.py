@@ -14,7 +14,7 @@ from rational_info import maximize_information, theory
 from rational_info.experiments.optimality_bayes import Predictor, best_power, posterior
 from rational_info.experiments.optimality_data import SYNTHETIC, TABLES, Rows, split
 from rational_info.experiments.optimality_settings import OptimalitySettings
-from rational_info.experiments.output import to_json, write_files
+from rational_info.files import to_json, write_files
 
 METHODS = {"bayes": "Bayesian inference", "annealed": "Annealed inference", "optimality": "Information optimality"}
 NOISES = "fixed", "inferred"

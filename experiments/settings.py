@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Self
 
 import yaml
 
-from rational_info.experiments import ExperimentError
+from rational_info.errors import InputError
 
 
 def allowing(wording: str, accepts: Callable[[Any], bool]) -> Any:
@@ -46,7 +46,7 @@ class Settings:
             if key not in types:
                 close = get_close_matches(str(key), types, n=1)
                 hint = f"Did you mean {close[0]!r}?" if close else f"The settings are: {', '.join(types)}."
-                raise ExperimentError(f"{overrides} names an unknown setting, {key!r}. {hint}")
+                raise InputError(f"{overrides} names an unknown setting, {key!r}. {hint}")
             if types[key] is float and isinstance(value, str):  # YAML 1.1 reads 1e-3 as text
                 with suppress(ValueError):
                     value = float(value)
@@ -58,7 +58,7 @@ class Settings:
             value = getattr(self, setting.name)
             types = (int, float) if setting.type is float else (setting.type,)
             if type(value) not in types or not setting.metadata["accepts"](value):
-                raise ExperimentError(f"Setting {setting.name!r} must be {setting.metadata['wording']}, not {value!r}.")
+                raise InputError(f"Setting {setting.name!r} must be {setting.metadata['wording']}, not {value!r}.")
 
 
 @dataclass(frozen=True)
@@ -84,12 +84,12 @@ def _read_mapping(path: Path) -> dict[Any, Any]:
     try:
         content = yaml.safe_load(path.read_bytes())
     except OSError as error:
-        raise ExperimentError(f"Cannot read {path}: {error.strerror}. Give --config a YAML file.") from error
+        raise InputError(f"Cannot read {path}: {error.strerror}. Give --config a YAML file.") from error
     except yaml.MarkedYAMLError as error:
         line = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise ExperimentError(f"{path} is not valid YAML{line}: {error.problem}. {form}") from error
+        raise InputError(f"{path} is not valid YAML{line}: {error.problem}. {form}") from error
     except (yaml.YAMLError, ValueError) as error:  # bytes that are not text; a date that does not exist
-        raise ExperimentError(f"{path} is not valid YAML: {str(error).splitlines()[0]}. {form}") from error
+        raise InputError(f"{path} is not valid YAML: {str(error).splitlines()[0]}. {form}") from error
     if not isinstance(content, dict | None):
-        raise ExperimentError(f"{path} does not map settings to values. {form}")
+        raise InputError(f"{path} does not map settings to values. {form}")
     return content or {}

@@ -8,12 +8,13 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from fsspec.implementations.local import LocalFileOpener
 from idx_files import write_root
 from typer.testing import CliRunner
 
 from rational_info import cli
-from rational_info.experiments import ExperimentError
-from rational_info.experiments.output import write_files
+from rational_info.errors import InputError
+from rational_info.files import write_files
 
 EARLIER = {"summary.json": "earlier", "notes.txt": "mine"}
 QUICK = "--data data --config quick.yaml"
@@ -96,20 +97,20 @@ def test_stopping_in_mid_training_fails_and_keeps_earlier_results(out, monkeypat
 
 
 def test_a_full_disk_replaces_nothing(out, monkeypatch):
-    def write_unless_large(path, content):
+    def write_unless_large(file, content):
         if len(content) > 3:
             raise OSError(errno.ENOSPC, "No space left on device")
-        path.write_text(content.decode())
+        file.f.write(content)
 
-    monkeypatch.setattr(Path, "write_bytes", write_unless_large)
-    with pytest.raises(ExperimentError, match="No space left"):
+    monkeypatch.setattr(LocalFileOpener, "write", write_unless_large)
+    with pytest.raises(InputError, match="No space left"):
         write_files(out, {"summary.json": b"new", "histogram.png": b"large"})
     assert contents(out) == EARLIER
 
 
 def test_a_folder_in_the_way_replaces_nothing(out):
     (out / "histogram.png").mkdir()
-    with pytest.raises(ExperimentError, match="it is a folder"):
+    with pytest.raises(InputError, match="histogram.png is a folder"):
         write_files(out, {"summary.json": b"new", "histogram.png": b"new"})
     assert (out / "summary.json").read_text() == "earlier"
 

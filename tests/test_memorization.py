@@ -132,7 +132,7 @@ def test_the_full_config_reads_both_datasets(root):
     ("config", "arguments", "message"),
     [
         ("datasets: [fashion-mnist]", "", "Add --data DIR --download"),
-        ("datasets: [fashion-mnist]", "--data data", "No readable Fashion-MNIST"),
+        ("datasets: [fashion-mnist]", "--data data", "No FashionMNIST in"),
         ("datasets: mnist", "", "a list of one or both of [mnist, fashion-mnist]"),
         ("noises: [pair, pair]", "", "a list of one or both"),
         ("pair_fraction: 0.5", "", "below, 0.5"),

@@ -6,7 +6,8 @@ import pytest
 import torch
 from idx_files import write_root
 
-from rational_info.experiments import ExperimentError, mnist, mnist_figures
+from rational_info.errors import InputError
+from rational_info.experiments import mnist, mnist_figures
 from rational_info.experiments.classifier import train_and_test
 from rational_info.experiments.digits import load_digits
 from rational_info.experiments.settings import MnistSettings
@@ -87,11 +88,11 @@ def test_every_figure_names_its_data(result):
 
 
 def test_relabeling_nothing_is_refused(splits, settings):
-    with pytest.raises(ExperimentError, match="mismatches 0 of 100"):
+    with pytest.raises(InputError, match="mismatches 0 of 100"):
         mnist.run(splits, replace(settings, relabel_fraction=0.001))
 
 
 def test_asking_for_a_missing_gpu_is_refused(splits, settings, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    with pytest.raises(ExperimentError, match="no CUDA device"):
+    with pytest.raises(InputError, match="no CUDA device"):
         mnist.run(splits, replace(settings, accelerator="cuda"))

@@ -11,7 +11,7 @@ import torch
 from idx_files import idx_bytes, write_root
 from torchvision.datasets import MNIST
 
-from rational_info.experiments import ExperimentError
+from rational_info.errors import InputError
 from rational_info.experiments.digits import Digits, load_digits, relabel
 from rational_info.experiments.settings import MnistSettings
 
@@ -59,7 +59,7 @@ def test_a_config_overrides_only_the_keys_it_names(tmp_path, content, changes):
     ],
 )
 def test_a_bad_config_is_named(tmp_path, content, message):
-    with pytest.raises(ExperimentError, match=message):
+    with pytest.raises(InputError, match=message):
         load_settings(tmp_path, content)
 
 
@@ -98,7 +98,7 @@ def test_relabeling_half_mismatches_45_percent_evenly():
 )
 def test_a_damaged_file_is_named(root, name, content, cause):
     (root / "MNIST" / "raw" / name).write_bytes(content)
-    with pytest.raises(ExperimentError, match=f"{name} is damaged: .*{cause}.*--download"):
+    with pytest.raises(InputError, match=f"{name} is damaged: .*{cause}.*--download"):
         load_digits(root)
 
 
@@ -121,7 +121,7 @@ def mirror(root, monkeypatch):
 
 @pytest.mark.usefixtures("mirror")
 def test_nothing_is_fetched_until_asked(root, tmp_path):
-    with pytest.raises(ExperimentError, match=r"train-images-idx3-ubyte is missing\. Add --download"):
+    with pytest.raises(InputError, match=r"train-images-idx3-ubyte is missing\. Add --download"):
         load_digits(tmp_path / "new")
     assert not (tmp_path / "new").exists()
     assert torch.equal(load_digits(tmp_path / "new", download=True).test.images, load_digits(root).test.images)
@@ -130,7 +130,7 @@ def test_nothing_is_fetched_until_asked(root, tmp_path):
 def test_a_failed_download_names_its_cause_and_can_be_resumed(mirror, tmp_path):
     archive = mirror / "train-labels-idx1-ubyte.gz"
     archive.rename(tmp_path / "aside")
-    with pytest.raises(ExperimentError, match=r"Could not download .*404"):
+    with pytest.raises(InputError, match=r"Could not download .*404"):
         load_digits(tmp_path / "new", download=True)
     (tmp_path / "aside").rename(archive)
     assert len(load_digits(tmp_path / "new", download=True).train.labels) == 300

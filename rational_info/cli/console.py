@@ -9,7 +9,6 @@ from rich.console import Console
 from rich.text import Text
 
 from rational_info.errors import InputError
-from rational_info.experiments import ExperimentError
 
 # Paths are printed as they are: not read as markup, and not broken across lines.
 stdout = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
@@ -25,7 +24,7 @@ def plain(text: str) -> str:
 def short_errors() -> Iterator[None]:
     try:
         yield
-    except (ExperimentError, InputError) as error:
+    except InputError as error:
         stderr.print(Text.assemble(("Error: ", "bold red"), plain(str(error))))
         raise typer.Exit(1) from error
     except KeyboardInterrupt as interrupt:

@@ -10,7 +10,7 @@ from rich.table import Table
 
 from rational_info.cli.console import short_errors, stdout
 from rational_info.experiments.gaussian_settings import GaussianSettings
-from rational_info.experiments.output import check_writable
+from rational_info.files import check_writable
 
 _GAUSSIAN_OUT = Path("results/gaussian")
 

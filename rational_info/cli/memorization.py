@@ -9,9 +9,9 @@ from rich import box
 from rich.table import Table
 
 from rational_info.cli.console import short_errors, stdout
-from rational_info.experiments import ExperimentError
+from rational_info.errors import InputError
 from rational_info.experiments.memorization_settings import MemorizationSettings
-from rational_info.experiments.output import check_writable
+from rational_info.files import check_writable
 
 _MEMORIZATION_OUT = Path("results/memorization")
 
@@ -32,7 +32,7 @@ def memorization(
     """Train through wrong labels with the doubting loss and the gradient filter, beside the usual remedies."""
     with short_errors():
         if download and data is None:
-            raise ExperimentError("--download has nowhere to put the datasets. Add --data DIR.")
+            raise InputError("--download has nowhere to put the datasets. Add --data DIR.")
         settings = MemorizationSettings.load(config)
         with stdout.status("Starting") as status:
             from rational_info.experiments import memorization as experiment

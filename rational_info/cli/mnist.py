@@ -12,9 +12,9 @@ from rich import box
 from rich.table import Table
 
 from rational_info.cli.console import short_errors, stdout
-from rational_info.experiments import ExperimentError
-from rational_info.experiments.output import check_writable
+from rational_info.errors import InputError
 from rational_info.experiments.settings import MnistSettings
+from rational_info.files import check_writable
 
 if TYPE_CHECKING:
     from rational_info.experiments.classifier import Epoch
@@ -38,7 +38,7 @@ def mnist(
     """Train on handwritten digits, relabel half the test set at random, and see wrong labels turn negative."""
     with short_errors():
         if download and data is None:
-            raise ExperimentError("--download needs a folder to fetch into. Add --data DIR.")
+            raise InputError("--download needs a folder to fetch into. Add --data DIR.")
         settings = MnistSettings.load(config)
         with stdout.status("Starting"):
             from rational_info.experiments import mnist as experiment

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from rational_info.cli.console import stdout
 from rational_info.errors import InputError
-from rational_info.experiments.output import write_files
+from rational_info.files import write_files
 
 if TYPE_CHECKING:
     from rational_info.detection import Audit

@@ -7,7 +7,7 @@ import typer
 
 from rational_info.cli import inputs, results
 from rational_info.cli.console import plain, short_errors, stdout
-from rational_info.experiments.output import check_writable
+from rational_info.files import check_writable
 
 
 def review(

@@ -10,10 +10,11 @@ from typing import Self
 
 from fsspec.core import url_to_fs
 
+from rational_info.files import Location, replacing
 from rational_info.recording import storage
 from rational_info.recording.ledger import Ledger
 from rational_info.recording.record import Record
-from rational_info.recording.storage import Location, Part, RecordFileError
+from rational_info.recording.storage import Part, RecordFileError
 
 
 class Folder:
@@ -57,7 +58,7 @@ class Folder:
     def copy_parts(self, count: int, destination: "Folder") -> None:
         for number in range(count):
             source = self._filesystem.open(f"{self._path}/{_name(number)}", "rb")
-            with source, storage.replacing(destination._part(number)) as copy:
+            with source, replacing(destination._part(number)) as copy:
                 shutil.copyfileobj(source, copy)
 
     def set_aside(self, start: int) -> None:

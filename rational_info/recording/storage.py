@@ -1,12 +1,10 @@
 """The record's two kinds of Parquet file, as docs/record-format.md defines them."""
 
 import json
-import posixpath
-import uuid
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from os import PathLike, fspath
+from os import fspath
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,10 +12,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from fsspec.core import url_to_fs
 
+from rational_info.files import Location, replacing
 from rational_info.recording.record import Record, likeliest_class
 from rational_info.recording.visits import Visits
-
-Location = str | PathLike[str]
 
 VERSION = 1
 _KEY, _CHECKSUM_KEY = b"rational_info", b"rational_info_crc32"
@@ -97,24 +94,6 @@ def read_record(path: Location) -> Record:
             num_classes=facts["num_classes"],
             **columns,
         )
-
-
-@contextmanager
-def replacing(location: Location) -> Iterator[Any]:
-    """A binary file that takes the place of `location` once it is complete."""
-    filesystem, path = url_to_fs(fspath(location))
-    folder, name = posixpath.split(path)
-    if filesystem.isdir(path):
-        raise IsADirectoryError(f"{location} is a folder; name a file, such as record.parquet.")
-    filesystem.makedirs(folder, exist_ok=True)
-    draft = f"{folder}/.{name}.{uuid.uuid4().hex}.tmp"  # readers of a Parquet folder skip names with a leading dot
-    try:
-        with filesystem.open(draft, "wb") as file:
-            yield file
-        filesystem.mv(draft, path)
-    finally:
-        if filesystem.exists(draft):
-            filesystem.rm_file(draft)
 
 
 def _write(path: Location, kind: str, facts: dict[str, Any], columns: dict[str, np.ndarray]) -> None:

@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
 from rational_info.detection import Audit
-from rational_info.recording.storage import replacing
+from rational_info.files import replacing
 from rational_info.report.cards import cards
 from rational_info.report.images import data_uri
 from rational_info.report.plots import plot_histogram

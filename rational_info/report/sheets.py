@@ -8,7 +8,7 @@ import pandas as pd
 
 from rational_info.detection import Audit
 from rational_info.errors import InputError
-from rational_info.recording.storage import replacing
+from rational_info.files import replacing
 
 # How a cell starts if a spreadsheet takes it for a formula. Some accept the full-width signs too.
 _FORMULA = "(?:\\s*[-=+@\uff0d\uff1d\uff0b\uff20]|[\t\r])"
