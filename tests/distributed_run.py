@@ -1,5 +1,6 @@
 """The runs that test_callback_distributed.py starts as processes of their own. Any failure is an exit code."""
 
+import atexit
 import itertools
 import os
 import signal
@@ -15,6 +16,13 @@ from lightning_runs import Fit, Model, assert_frozen_record, cross_entropy_step,
 from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, WeightedRandomSampler
 
 import rational_info as ri
+
+
+@atexit.register
+def leave_the_group():
+    """In spawned ranks too. Lightning leaves gloo's threads running, and they can abort a Python that is exiting."""
+    if torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()
 
 
 def check(fit, stage, data, metrics=None):
@@ -98,7 +106,6 @@ def on_a_node(folder, shared):
         recorder.update(range(5), Model()(data.tensors[0]), data.tensors[1])
     recorder.end_epoch()
     assert_frozen_record(recorder.record(), data)
-    torch.distributed.destroy_process_group()
 
 
 def killed(folder):
