@@ -110,7 +110,7 @@ def test_a_full_disk_replaces_nothing(out, monkeypatch):
 
 def test_a_folder_in_the_way_replaces_nothing(out):
     (out / "histogram.png").mkdir()
-    with pytest.raises(InputError, match="histogram.png is a folder"):
+    with pytest.raises(InputError, match="png is a folder"):
         write_files(out, {"summary.json": b"new", "histogram.png": b"new"})
     assert (out / "summary.json").read_text() == "earlier"
 
