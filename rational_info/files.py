@@ -10,17 +10,27 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
 
+from fsspec import AbstractFileSystem
 from fsspec.core import url_to_fs
+from fsspec.implementations.local import LocalFileSystem, make_path_posix
 
 from rational_info.errors import InputError
 
 Location = str | PathLike[str]
 
 
+def locate(location: Location) -> tuple[AbstractFileSystem, str]:
+    """The file system of a URL or a local path, and the path within it."""
+    text = fspath(location)
+    if "://" in text:
+        return url_to_fs(text)
+    return LocalFileSystem(), make_path_posix(text)  # `url_to_fs` would cut it short at a "::"
+
+
 @contextmanager
 def replacing(location: Location) -> Iterator[Any]:
     """A binary file that takes the place of `location` once it is complete."""
-    filesystem, path = url_to_fs(fspath(location))
+    filesystem, path = locate(location)
     folder, name = posixpath.split(path)
     if filesystem.isdir(path):
         raise IsADirectoryError(f"{location} is a folder; move it, or name a file.")

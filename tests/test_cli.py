@@ -137,3 +137,9 @@ def test_help_loads_no_slow_library():
     assert "torchvision root" in run.stdout
     assert "typer" in imported
     assert not imported & {"lightning", "matplotlib", "pandas", "torch"}
+
+
+def test_a_double_colon_is_part_of_a_folders_name(tmp_path):
+    (tmp_path / "run").write_text("mine")
+    write_files(tmp_path / "run::1", {"summary.json": b"new"})
+    assert ((tmp_path / "run").read_text(), contents(tmp_path / "run::1")) == ("mine", {"summary.json": "new"})
