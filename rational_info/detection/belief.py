@@ -4,14 +4,19 @@ A hypothesis is a logistic regression of "this label is wrong" on a sample's clu
 Answers revise each hypothesis's coefficients and its probability.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any, Protocol
 
 import numpy as np
 from scipy.special import expit, log_expit, log_softmax, logsumexp, softmax
 
+from rational_info.detection.layout import slices
+
 _DRAWS = 1000
 _POOL = 1500
+_MOST_ANSWERS = 2000
 _CHUNK = 1 << 15
 
 
@@ -23,22 +28,21 @@ class Hypotheses:
     means: np.ndarray
     covariances: np.ndarray
 
-    def given(self, clues: np.ndarray, wrong: np.ndarray) -> "Hypotheses":
+    def given(self, clues: np.ndarray, wrong: np.ndarray, weights: np.ndarray | float = 1.0) -> "Hypotheses":
         """The posterior after answers (n,) about samples with these clues (F, n), by Laplace's approximation."""
         clues, precisions, signs = clues.astype(np.float64), np.linalg.inv(self.covariances), 2.0 * wrong - 1
 
         def log_joint(means: np.ndarray) -> np.ndarray:
             shift = means - self.means
-            return (
-                log_expit(means @ clues * signs).sum(-1)
-                - np.einsum("...jf,jfg,...jg->...j", shift, precisions, shift) / 2
-            )
+            return (weights * log_expit(means @ clues * signs)).sum(-1) - np.einsum(
+                "...jf,jfg,...jg->...j", shift, precisions, shift
+            ) / 2
 
         means, lengths = self.means, 0.25 ** np.arange(8)
         for _ in range(50):
             p = expit(means @ clues)
-            curvatures = precisions + (p * (1 - p))[:, None] * clues @ clues.T
-            slopes = (wrong - p) @ clues.T - np.einsum("jfg,jg->jf", precisions, means - self.means)
+            curvatures = precisions + (weights * p * (1 - p))[:, None] * clues @ clues.T
+            slopes = (weights * (wrong - p)) @ clues.T - np.einsum("jfg,jg->jf", precisions, means - self.means)
             steps = np.linalg.solve(curvatures, slopes[..., None])[..., 0]
             if np.abs(steps).max() < 1e-5:
                 break
@@ -68,55 +72,109 @@ class Hypotheses:
         return self.means[chosen] + np.einsum("dfg,dg->df", np.linalg.cholesky(self.covariances)[chosen], noise)
 
 
+class Clues(Protocol):
+    """An array (F, cells), or anything that makes the columns `[:, part]` of one."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    def __getitem__(self, key: Any, /) -> np.ndarray: ...
+
+
 @dataclass(frozen=True)
 class Belief:
-    """Belief about the samples with these clues (F, N), once the rows in `answered` are known to be `wrong` or not.
+    """Belief about each label, once the rows in `answered` are known to be `wrong` or not.
 
-    The rows in `tied` are never more than even odds.
+    Attributes:
+        clues: A column for each cell.
+        tied: The cells that are never more than even odds.
+        cells: Each label's cell, so that labels with like clues can share one. By default, each has its own.
+        company: For each cell, how many labels are right or wrong together with one of its own. By default, one.
     """
 
-    clues: np.ndarray
+    clues: Clues
     tied: np.ndarray
     prior: Hypotheses
+    cells: np.ndarray | None = None
+    company: np.ndarray | None = None
     answered: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
     wrong: np.ndarray = field(default_factory=lambda: np.zeros(0, bool))
-
-    @cached_property
-    def hypotheses(self) -> Hypotheses:
-        return self.prior.given(self.clues[:, self.answered], self.wrong)
-
-    @cached_property
-    def log_odds(self) -> np.ndarray:
-        parts = [self.clues[:, start : start + _CHUNK] for start in range(0, self.clues.shape[1], _CHUNK)]
-        log_odds = np.concatenate([self.hypotheses.log_odds(part) for part in parts])
-        log_odds[self.tied] = log_odds[self.tied].clip(max=0)
-        return log_odds
 
     def given(self, rows: np.ndarray, wrong: np.ndarray) -> "Belief":
         return replace(self, answered=rows, wrong=wrong)
 
-    def count_interval(self, rows: np.ndarray) -> np.ndarray:
-        """The 5% and 95% quantiles of the number of wrong labels among these rows."""
-        if not len(rows):
+    @cached_property
+    def hypotheses(self) -> Hypotheses:
+        return self.prior.given(*self._lessons)
+
+    def probabilities(self, dtype: type) -> np.ndarray:
+        """That each label is wrong, answered or not. Only an answer makes that 1."""
+        p: np.ndarray = np.empty(self.clues.shape[1], dtype)
+        for part in slices(len(p), _CHUNK):
+            p[part] = 1 / (1 + np.exp(-self.hypotheses.log_odds(self.clues[:, part]), dtype=dtype))
+        p.clip(max=1 - np.finfo(dtype).epsneg, out=p)
+        p[self.tied] = p[self.tied].clip(max=0.5)
+        if self.cells is None:
+            return p
+        spread: np.ndarray = np.empty(len(self.cells), dtype)
+        for part in slices(len(spread)):
+            p.take(self.cells[part], out=spread[part], mode="clip")
+        return spread
+
+    def count_interval(self, p_wrong: np.ndarray, is_open: np.ndarray) -> np.ndarray:
+        """The 5% and 95% quantiles of the number of wrong labels among the open ones."""
+        if not is_open.any():
             return np.zeros(2)
-        rng, p = np.random.default_rng(0), expit(self.log_odds[rows]).astype(np.float64)
-        pool, sizes = _representatives(np.sqrt(p * (1 - p)) + 0.01)
+
+        def importance(part: slice) -> np.ndarray:
+            return (np.sqrt(p_wrong[part] * (1 - p_wrong[part])) + np.float32(0.01)) * is_open[part]
+
+        pool, sizes = _representatives(importance, len(p_wrong), _POOL)
+        rng, cells = np.random.default_rng(0), self._cells_of(pool)
         draws = self.hypotheses.draw(rng)
-        drawn = expit(draws @ self.clues[:, rows[pool]])
-        luck = np.sqrt((drawn * (1 - drawn)) @ sizes) * rng.standard_normal(_DRAWS)
+        drawn = expit(draws @ self.clues[:, cells])
+        luck = np.sqrt((drawn * (1 - drawn)) @ (sizes * self._company_of(cells))) * rng.standard_normal(_DRAWS)
         # Weights make the draws exact. Laplace's approximation is far too wide when every answer went one way.
-        signed = self.clues[:, self.answered] * (2.0 * self.wrong - 1)
-        likelihoods = np.array([log_expit(draw @ signed).sum() for draw in draws])
+        clues, wrong, worth = self._lessons
+        signed = clues * (2.0 * wrong - 1)
+        likelihoods = np.array([log_expit(draw @ signed) @ worth for draw in draws])
         weights = softmax(self.prior.log_density(draws) + likelihoods - self.hypotheses.log_density(draws))
-        counts = (p.sum() + (drawn - p[pool]) @ sizes + luck).clip(0, len(rows))
+        expected = p_wrong.sum(where=is_open, dtype=np.float64)
+        counts = (expected + (drawn - p_wrong[pool]) @ sizes + luck).clip(0, np.count_nonzero(is_open))
         return np.quantile(counts, [0.05, 0.95], weights=weights, method="inverted_cdf")
 
+    @cached_property
+    def _lessons(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The answers' clues, outcomes and worth. Labels that err together teach less than as many apart."""
+        cells, wrong = self._cells_of(self.answered), self.wrong
+        worth = 1 / self._company_of(cells)
+        if self.cells is not None:
+            keys, merged = np.unique(2 * cells.astype(np.int64) + wrong, return_inverse=True)
+            totals = np.bincount(merged, worth)
+            kept, sizes = _representatives(lambda part: np.sqrt(totals[part]), len(keys), _MOST_ANSWERS)
+            cells, wrong, worth = keys[kept] // 2, keys[kept] % 2 == 1, totals[kept] * sizes
+        return self.clues[:, cells], wrong, worth
 
-def _representatives(importance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Some positions, spread evenly over the importance, and how many each stands for."""
-    if len(importance) <= _POOL:
-        return np.arange(len(importance)), np.ones(len(importance))
-    cumulative = importance.cumsum(dtype=np.float64)
-    spacing = cumulative[-1] / _POOL
-    positions = np.searchsorted(cumulative, (np.arange(_POOL) + 0.5) * spacing)
-    return positions, spacing / importance[positions]
+    def _cells_of(self, rows: np.ndarray) -> np.ndarray:
+        return rows if self.cells is None else self.cells[rows]
+
+    def _company_of(self, cells: np.ndarray) -> np.ndarray:
+        return np.ones(len(cells)) if self.company is None else self.company[cells].astype(np.float64)
+
+
+def _representatives(importance: Callable[[slice], np.ndarray], count: int, most: int) -> tuple[np.ndarray, np.ndarray]:
+    """Some of `count` positions, spread evenly over their importance, and how many each stands for."""
+    if count <= most:
+        positions = np.flatnonzero(importance(slice(None)))
+        return positions, np.ones(len(positions))
+    parts = list(slices(count))
+    bounds = np.cumsum([0, *(importance(part).sum(dtype=np.float64) for part in parts)])
+    spacing = bounds[-1] / most
+    marks = (np.arange(most) + 0.5) * spacing
+    chosen, sizes = [], []
+    for part, before, own in zip(parts, bounds, np.split(marks, np.searchsorted(marks, bounds[1:-1])), strict=False):
+        values = importance(part)
+        cumulative = values.cumsum(dtype=np.float64)
+        found = np.searchsorted(cumulative, (own - before).clip(1e-12, cumulative[-1]))
+        chosen.append(part.start + found)
+        sizes.append(spacing / values[found])
+    return np.concatenate(chosen), np.concatenate(sizes)

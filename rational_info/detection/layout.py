@@ -1,6 +1,7 @@
 """How a flat run of labels falls into samples. A label's *row* counts over all samples, its *place* within one."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -9,6 +10,11 @@ from typing import Any
 import numpy as np
 
 from rational_info.detection.inputs import as_array, as_column
+
+
+def slices(count: int, step: int = 1 << 17) -> Iterator[slice]:
+    """Parts of an array small enough that what is computed from them stays in the cache."""
+    return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +90,13 @@ class Layout:
             rest, coordinate = np.divmod(rest, sizes)
             axes.append(coordinate)
         return axes[::-1]
+
+    def name(self, row: int) -> str:
+        """Where a label is, for a message."""
+        if self.is_one_each:
+            return f"row {row}"
+        place = tuple(int(axis[0]) for axis in self.place_of(np.array([row])))
+        return f"row {self.sample_of(np.array([row]))[0]} at place {place[0] if len(place) == 1 else place}"
 
     def reduce(self, operation: np.ufunc, flat: np.ndarray, empty: float) -> np.ndarray:
         """A value for each sample; `empty` for one that has no labels."""

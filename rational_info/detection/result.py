@@ -2,7 +2,7 @@
 
 from functools import cached_property
 from os import PathLike
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,23 +10,7 @@ import pandas as pd
 from rational_info.detection import tables
 from rational_info.detection.assessment import Assessment
 from rational_info.detection.inputs import as_column
-
-# Advice is to act unseen only where that is right nine times in ten.
-_SURE = 0.9
-_ADVICE = np.array(["keep", "review", "relabel"])
-
-
-class Answers(NamedTuple):
-    """Rows in ascending order, so that the order of answering cannot matter. `truth` is missing where not given."""
-
-    rows: np.ndarray
-    wrong: np.ndarray
-    truth: np.ndarray
-
-    def updated(self, later: "Answers") -> "Answers":
-        latest_first = [np.concatenate(pair)[::-1] for pair in zip(self, later, strict=True)]
-        kept = np.unique(latest_first[0], return_index=True)[1]
-        return Answers(*(values[kept] for values in latest_first))
+from rational_info.detection.verdicts import Answers, Verdicts
 
 
 class Audit:
@@ -46,7 +30,7 @@ class Audit:
     def __init__(self, assessment: Assessment, answers: Answers | None = None) -> None:
         self._assessment, self._layout = assessment, assessment.layout
         self._answers = answers or Answers(np.zeros(0, int), np.zeros(0, bool), assessment.labels[:0])
-        self._belief = assessment.belief.given(self._answers.rows, self._answers.wrong)
+        self._flat = Verdicts(assessment, self._answers)
         self.ids, self.task = assessment.ids, assessment.task
         self.class_names = assessment.tags or assessment.classes.names
         self.findings = list(assessment.findings)
@@ -82,7 +66,7 @@ class Audit:
     @cached_property
     def reviewed(self) -> Any:
         """Whether each label has an answer."""
-        return self._layout.shaped(self._reviewed)
+        return self._layout.shaped(self._flat.reviewed)
 
     @cached_property
     def predictive(self) -> Any:
@@ -92,27 +76,27 @@ class Audit:
     @cached_property
     def p_wrong(self) -> Any:
         """The probability that each label is wrong. Exactly 0 or 1 once it is answered."""
-        return self._layout.shaped(self._p_wrong)
+        return self._layout.shaped(self._flat.p_wrong)
 
     @cached_property
     def flagged(self) -> Any:
         """Whether each label is more likely wrong than right, the rule that makes the fewest mistakes."""
-        return self._layout.shaped(self._flagged)
+        return self._layout.shaped(self._flat.flagged)
 
     @cached_property
     def alternative(self) -> Any:
         """What each label most likely should be, if it is wrong."""
-        return self._as_given(self._alternative)
+        return self._as_given(self._flat.alternative)
 
     @cached_property
     def suggested(self) -> Any:
         """The alternative where the label is flagged or missing, and the label elsewhere."""
-        return self._as_given(self._suggested)
+        return self._as_given(self._flat.suggested(slice(None)))
 
     @cached_property
     def advice(self) -> Any:
         """What to do: "keep" if not flagged, "relabel" if the suggestion is at least 90% sure, else "review"."""
-        return self._layout.shaped(self._advice(slice(None)))
+        return self._layout.shaped(self._flat.advice(slice(None)))
 
     # Each sample
 
@@ -124,43 +108,46 @@ class Audit:
     @cached_property
     def sample_p_wrong(self) -> np.ndarray:
         """A score for each sample: the `p_wrong` of its most suspect label."""
-        return _probability(self._sample_log_odds)
+        return self._flat.sample_p_wrong
 
     @cached_property
     def sample_flagged(self) -> np.ndarray:
         """Whether any of each sample's labels is flagged."""
-        return self._any(self._flagged)
+        return self._flat.in_sample(self._flat.flagged)
 
     # The dataset
 
-    @property
+    @cached_property
     def expected_wrong(self) -> float:
         """The expected number of wrong labels, flagged or not."""
-        return float(self._p_wrong.sum())
+        return float(self._flat.p_wrong.sum(dtype=np.float64))
 
     @cached_property
     def wrong_interval(self) -> tuple[int, int]:
         """A 90% credible interval for the number of wrong labels."""
-        low, high = self._belief.count_interval(np.flatnonzero(self._is_open())) + self._answers.wrong.sum()
+        low, high = self._flat.count_interval()
         return int(min(low, self.expected_wrong)), int(np.ceil(max(high, self.expected_wrong)))
 
     @property
     def expected_precision(self) -> float:
         """The expected share of the flags that are right. 1 when there are none."""
-        return float(self._p_wrong[self._flagged].mean()) if self._flagged.any() else 1.0
+        return float(self._flat.p_wrong[self._flat.flagged].mean()) if self._flat.flagged.any() else 1.0
 
     def class_noise(self) -> pd.DataFrame:
         """A row per class, noisiest first: `class`, `samples` with that label, `flagged`, `expected_wrong`, `rate`."""
-        return tables.class_noise(self._assessment, self._p_wrong, self._flagged)
+        return tables.class_noise(self._assessment, self._flat.p_wrong, self._flat.flagged)
 
     def confused_pairs(self, count: int | None = 10) -> pd.DataFrame:
         """The flags' commonest confusions, by class name: `label`, `suggested`, `flagged`, `expected_wrong`."""
-        return _first(tables.confused_pairs(self._assessment, self._p_wrong, self._flagged, self._alternative), count)
+        return _first(
+            tables.confused_pairs(self._assessment, self._flat.p_wrong, self._flat.flagged, self._flat.alternative),
+            count,
+        )
 
     def verdict(self) -> str:
         """The result in one sentence."""
         low, high = self.wrong_interval
-        labels, flags = self._assessment.labelled.sum(), self._flagged.sum()
+        labels, flags = self._assessment.labelled.sum(), self._flat.flagged.sum()
         where = (
             "" if self.one_label_each or not flags else f" in {self.sample_flagged.sum():,} of {len(self):,} samples"
         )
@@ -184,12 +171,11 @@ class Audit:
 
     def worst(self, count: int | None = None) -> np.ndarray:
         """The ids of the `count` most suspect samples, flagged or not, worst first. By default, all labelled ones."""
-        return self.ids[_first(self._ranking, count)]
+        return self.ids[_first(self._flat.ranking, count)]
 
     def suspects(self, count: int | None = None) -> pd.DataFrame:
         """The rows of `to_frame` for the `count` most suspect labels, worst first. By default, the flagged ones."""
-        is_listed = self._flagged if count is None else self._assessment.labelled
-        return self._frame(_first(_ranked(self._log_odds, is_listed), count))
+        return self._frame(self._flat.worst_rows(None if count is None else _checked_count(count)))
 
     def to_frame(self, ids: Any = None) -> pd.DataFrame:
         """A row for each label, of all samples or of these.
@@ -197,7 +183,7 @@ class Audit:
         The columns are `id`, `label`, `predictive_bits`, `p_wrong`, `flagged`, `suggested`, `advice` and `reviewed`.
         Where a sample has several labels, `tag`, `place`, or `place_0`, `place_1`, ... follow the id.
         """
-        return self._frame(np.arange(len(self._flagged)) if ids is None else self._layout.rows_of(self.rows(ids)))
+        return self._frame(np.arange(len(self._flat.flagged)) if ids is None else self._layout.rows_of(self.rows(ids)))
 
     def rows(self, ids: Any) -> np.ndarray:
         """The positions of these ids in the audit's arrays."""
@@ -230,22 +216,20 @@ class Audit:
 
     def keep_ids(self, relabelled: bool = False) -> np.ndarray:
         """The ids with no flagged label. With `relabelled`, also those that `corrected_labels` repairs."""
-        return self.ids[~self._any(self._flagged & ~self._relabel if relabelled else self._flagged)]
+        return self.ids[
+            ~self._flat.in_sample(self._flat.flagged & ~self._flat.relabel if relabelled else self._flat.flagged)
+        ]
 
     def corrected_labels(self) -> Any:
         """The suggestion where the advice is "relabel", and the given label elsewhere."""
-        return self._as_given(np.where(self._relabel, self._alternative, self._assessment.labels))
+        return self._as_given(np.where(self._flat.relabel, self._flat.alternative, self._assessment.labels))
 
     # Review
 
     def next_to_review(self, count: int = 10, *, skip: Any = None) -> np.ndarray:
         """The ids of the unanswered samples whose answers would teach most, leaving out the ids in `skip`."""
-        is_open = self._is_open()
-        if skip is not None:
-            is_open[self._layout.rows_of(self.rows(list(skip) if isinstance(skip, set | frozenset) else skip))] = False
-        # An answer near even odds mends the likeliest mistake, and moves the boundary.
-        certainty = self._layout.reduce(np.minimum, np.where(is_open, np.abs(self._log_odds), np.inf), np.inf)
-        return self.ids[_lowest(certainty, min(_checked_count(count), int(self._any(is_open).sum())))]
+        skipped = np.arange(0) if skip is None else self.rows(list(skip) if isinstance(skip, set | frozenset) else skip)
+        return self.ids[self._flat.most_instructive(_checked_count(count), skipped)]
 
     def review(self, ids: Any, wrong: Any = None, labels: Any = None) -> "Audit":
         """A new audit that knows these answers, and has revised its belief about every other label.
@@ -286,70 +270,6 @@ class Audit:
         if invalid.any():
             raise ValueError(f"Sample {self.ids.item(self._layout.sample_of(rows[invalid.argmax()]))!r} {reason}")
 
-    # Flat arrays, with an entry for each label
-
-    @cached_property
-    def _log_odds(self) -> np.ndarray:
-        log_odds = np.where(self._assessment.labelled, self._belief.log_odds, -np.inf)
-        log_odds[self._answers.rows] = np.where(self._answers.wrong, np.inf, -np.inf)
-        return log_odds
-
-    @cached_property
-    def _p_wrong(self) -> np.ndarray:
-        return _probability(self._log_odds)
-
-    @cached_property
-    def _flagged(self) -> np.ndarray:
-        return self._p_wrong > 0.5
-
-    @cached_property
-    def _reviewed(self) -> np.ndarray:
-        reviewed = np.zeros(len(self._assessment.labels), bool)
-        reviewed[self._answers.rows] = True
-        return reviewed
-
-    @cached_property
-    def _corrections(self) -> tuple[np.ndarray, np.ndarray]:
-        """The rows whose answers name another label, and those labels."""
-        rows, wrong, truth = self._answers
-        named = wrong & self._assessment.classes.is_given(truth)
-        return rows[named], truth[named]
-
-    @cached_property
-    def _alternative(self) -> np.ndarray:
-        alternative, (rows, truth) = self._assessment.alternative.copy(), self._corrections
-        alternative[rows] = truth
-        return alternative
-
-    @cached_property
-    def _suggested(self) -> np.ndarray:
-        return np.where(self._flagged | ~self._assessment.labelled, self._alternative, self._assessment.labels)
-
-    @cached_property
-    def _relabel(self) -> np.ndarray:
-        sure = self._p_wrong * self._assessment.p_alternative_if_wrong >= _SURE
-        sure[self._corrections[0]] = True
-        return sure
-
-    def _advice(self, rows: np.ndarray | slice) -> np.ndarray:
-        return _ADVICE[self._flagged[rows].astype(int) + self._relabel[rows]]
-
-    def _is_open(self) -> np.ndarray:
-        return self._assessment.labelled & ~self._reviewed
-
-    # From flat arrays to what users see
-
-    @cached_property
-    def _sample_log_odds(self) -> np.ndarray:
-        return self._layout.reduce(np.maximum, self._log_odds, -np.inf)
-
-    @cached_property
-    def _ranking(self) -> np.ndarray:
-        return _ranked(self._sample_log_odds, self._any(self._assessment.labelled))
-
-    def _any(self, mask: np.ndarray) -> np.ndarray:
-        return self._layout.reduce(np.logical_or, mask, False)
-
     def _as_given(self, columns: np.ndarray) -> Any:
         return self._layout.shaped(self._assessment.classes.labels(columns))
 
@@ -361,28 +281,13 @@ class Audit:
         columns = {
             "label": found.classes.labels(found.labels[rows]),
             "predictive_bits": found.predictive[rows],
-            "p_wrong": self._p_wrong[rows],
-            "flagged": self._flagged[rows],
-            "suggested": found.classes.labels(self._suggested[rows]),
-            "advice": self._advice(rows),
-            "reviewed": self._reviewed[rows],
+            "p_wrong": self._flat.p_wrong[rows],
+            "flagged": self._flat.flagged[rows],
+            "suggested": found.classes.labels(self._flat.suggested(rows)),
+            "advice": self._flat.advice(rows),
+            "reviewed": self._flat.reviewed[rows],
         }
         return pd.DataFrame({"id": self.ids[self._layout.sample_of(rows)]} | places | columns, index=rows)
-
-
-def _probability(log_odds: np.ndarray) -> np.ndarray:
-    return 1 / (1 + np.exp(-log_odds, dtype=np.float64))
-
-
-def _ranked(log_odds: np.ndarray, is_listed: np.ndarray) -> np.ndarray:
-    rows = np.flatnonzero(is_listed)
-    return rows[np.argsort(-log_odds[rows], kind="stable")]
-
-
-def _lowest(values: np.ndarray, count: int) -> np.ndarray:
-    """The first positions of a stable `argsort`, without sorting the rest."""
-    rows = np.flatnonzero(values <= np.partition(values, count - 1)[count - 1]) if count else np.arange(0)
-    return rows[np.argsort(values[rows], kind="stable")[:count]]
 
 
 def _first(rows: Any, count: int | None) -> Any:
