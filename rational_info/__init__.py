@@ -8,7 +8,11 @@ if TYPE_CHECKING:
     from rational_info.kernels.request import LabelInformation
     from rational_info.labels.information import label_information
     from rational_info.labels.linear import linear_label_information
-    from rational_info.labels.losses import PredictiveInformationLoss, ResidualInformationLoss
+    from rational_info.labels.losses import (
+        BinaryResidualInformationLoss,
+        PredictiveInformationLoss,
+        ResidualInformationLoss,
+    )
     from rational_info.labels.metric import LabelInformationMetric
     from rational_info.recording.record import Record
     from rational_info.recording.recorder import Recorder
@@ -21,6 +25,7 @@ if TYPE_CHECKING:
 # Each name needs libraries that take seconds to import, so it waits until it is asked for.
 _LAZY = {
     "Audit": "rational_info.detection",
+    "BinaryResidualInformationLoss": "rational_info.labels.losses",
     "DoubtingLoss": "rational_info.training.doubting",
     "GradientFilter": "rational_info.training.reversal",
     "LabelInformation": "rational_info.kernels.request",
@@ -39,6 +44,7 @@ _LAZY = {
 
 __all__ = [
     "Audit",
+    "BinaryResidualInformationLoss",
     "DoubtingLoss",
     "GradientFilter",
     "LabelInformation",

@@ -58,13 +58,18 @@ def tally(state: Tensor, parts: LabelInformation, target: Tensor, ignore_index: 
     else:
         kept = target != ignore_index
         state[TALLIES:].index_add_(0, target.where(kept, 0).flatten(), kept.flatten().to(state.dtype))
-    state[:TALLIES] += torch.stack([*parts, parts.predictive < 0, kept]).flatten(1).sum(1, dtype=state.dtype)
+    tally_parts(state, parts, kept)
+
+
+def tally_parts(state: Tensor, parts: LabelInformation, kept: Tensor) -> None:
+    terms = torch.stack([*parts, parts.predictive < 0, kept])
+    state[:TALLIES] += terms.reshape(TALLIES, kept.numel()).sum(1, dtype=state.dtype)
 
 
 def gain(prior_cross: Tensor, cross: Tensor, precision: torch.dtype) -> Tensor:
     """Predictive information from the prior's and the prediction's cross entropy, with mere rounding taken for 0."""
     difference = prior_cross - cross
-    is_rounding = difference.abs() < ROUNDING * torch.finfo(precision).eps * (1 + prior_cross)
+    is_rounding = difference.abs() < ROUNDING * torch.finfo(precision).eps * (1 + prior_cross.abs())
     return difference - difference.detach().where(is_rounding, 0)
 
 
@@ -72,7 +77,7 @@ def _partition(cross: Tensor, logits: Tensor, target: Tensor, request: Request) 
     prior_cross = _prior_cross_entropy(logits, target, request)
     parts = [gain(prior_cross, cross, cross.dtype), cross, prior_cross]
     if target.is_floating_point():
-        entropy = -(target * target.where(target > 0, 1).log()).sum(1)
+        entropy = -times_log(target).sum(1)
         valid = is_distribution(target, 1) | (target == 0).all(1)
         parts = [part.where(valid, math.nan) for part in (parts[0], cross - entropy, prior_cross - entropy)]
     return LabelInformation(*(part * request.scale for part in parts))
@@ -94,11 +99,11 @@ def _cross_entropy(log_belief: Tensor, target: Tensor, request: Request) -> Tens
     uniform = request.smoothing / log_belief.shape[1]
     if target.is_floating_point():
         view = target * (1 - request.smoothing) + uniform if request.smoothing else target
-        return -_product(view if weight is None else view * weight, log_belief).sum(1)
+        return -product(view if weight is None else view * weight, log_belief).sum(1)
 
     kept = target != request.ignore_index
     if weight is not None:
-        log_belief = _product(weight, log_belief)
+        log_belief = product(weight, log_belief)
     expected = _pick(log_belief, target, kept)
     if request.smoothing == 1:
         expected = log_belief.mean(1)
@@ -107,9 +112,14 @@ def _cross_entropy(log_belief: Tensor, target: Tensor, request: Request) -> Tens
     return (-expected).where(kept, 0)
 
 
-def _product(view: Tensor, log_belief: Tensor) -> Tensor:
+def product(view: Tensor, log_belief: Tensor) -> Tensor:
     """view · log belief with 0 · log 0 = 0, in values and gradients."""
     return view * log_belief.masked_fill((view == 0) & log_belief.isinf(), 0)
+
+
+def times_log(view: Tensor) -> Tensor:
+    """view · log view, likewise."""
+    return view * view.where(view > 0, 1).log()
 
 
 def _pick(values: Tensor, target: Tensor, kept: Tensor) -> Tensor:

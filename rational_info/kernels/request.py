@@ -32,6 +32,7 @@ class Request(NamedTuple):
         relative: Whether the loss has the prior's own loss subtracted from it.
         weight: Class weights, for the loss.
         smoothing: Label smoothing, for the loss.
+        pos_weight: The weight of yes against no, for the loss of yes-or-no labels.
     """
 
     output: str
@@ -41,6 +42,7 @@ class Request(NamedTuple):
     relative: bool = False
     weight: Tensor | None = None
     smoothing: float = 0.0
+    pos_weight: Tensor | None = None
 
 
 def working_dtype(logits: Tensor) -> torch.dtype:

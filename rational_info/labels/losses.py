@@ -1,18 +1,29 @@
-"""Losses that take the place of `nn.CrossEntropyLoss`."""
+"""Losses that take the place of `nn.CrossEntropyLoss` and `nn.BCEWithLogitsLoss`."""
 
 import math
 from collections import OrderedDict
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.distributions import Distribution
 from torch.nn import functional as F
 from torch.utils.hooks import RemovableHandle
 
-from rational_info.kernels import primitive
+from rational_info.kernels import binary, primitive
 from rational_info.kernels.request import Request, working_dtype
-from rational_info.labels.checks import can_read, check_not_ruled_out, check_range, check_reduction, checked_batch
-from rational_info.labels.prior import Prior, Probabilities
+from rational_info.labels.checks import (
+    broadcasts_to,
+    can_read,
+    check_not_ruled_out,
+    check_range,
+    check_reduction,
+    checked_batch,
+    checked_tags,
+)
+from rational_info.labels.prior import DistributionPrior, Prior, Probabilities
+from rational_info.labels.regression import Regression
 
 Observer = Callable[[Tensor, Tensor, Tensor | None], None]
 
@@ -21,8 +32,27 @@ _FUSE_FROM_CPU = 1 << 18, 1 << 10
 _FUSE_FROM_GPU = 1 << 24, 1 << 18
 
 
-class InformationLoss(nn.CrossEntropyLoss):
-    """What the two losses share: cross entropy's options and checkpoint keys, over the fused primitive."""
+class ObservableLoss(nn.Module):
+    """A loss that can show its batches to others."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._observers: OrderedDict[int, Observer] = OrderedDict()
+
+    def register_observer(self, observer: Observer) -> RemovableHandle:
+        """Call `observer(logits, target, normalizer)` after each forward pass, which it does not change.
+
+        `normalizer` holds each position's top logit and log Σ exp(logit − top), stacked on a new first axis, for
+        `label_information` to reuse. It is None where the loss ran on PyTorch's own operations, and for the binary
+        loss, which has none.
+        """
+        handle = RemovableHandle(self._observers)
+        self._observers[handle.id] = observer
+        return handle
+
+
+class InformationLoss(ObservableLoss, nn.CrossEntropyLoss):
+    """What the two losses over classes share: cross entropy's options and checkpoint keys, and the primitive."""
 
     _relative = False
     _prior: Prior | None = None
@@ -35,18 +65,7 @@ class InformationLoss(nn.CrossEntropyLoss):
         label_smoothing: float = 0.0,
     ) -> None:
         super().__init__(weight, ignore_index=ignore_index, reduction=reduction, label_smoothing=label_smoothing)
-        self._observers: OrderedDict[int, Observer] = OrderedDict()
         self._check_options()
-
-    def register_observer(self, observer: Observer) -> RemovableHandle:
-        """Call `observer(logits, target, normalizer)` after each forward pass, which it does not change.
-
-        `normalizer` holds each position's top logit and log Σ exp(logit − top), stacked on a new first axis, for
-        `label_information` to reuse. It is None where the loss ran on PyTorch's own operations.
-        """
-        handle = RemovableHandle(self._observers)
-        self._observers[handle.id] = observer
-        return handle
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         """The loss in nats, for logits (N, K, ...) and indices (N, ...) or probabilities (N, K, ...)."""
@@ -99,8 +118,12 @@ class InformationLoss(nn.CrossEntropyLoss):
 def _checked_weight(weight: Tensor, logits: Tensor) -> Tensor:
     if weight.shape != logits.shape[1:2]:
         raise ValueError(f"weight needs one value for each of {logits.shape[1]} classes; got {tuple(weight.shape)}.")
-    if weight.device != logits.device:
-        raise ValueError(f"weight is on {weight.device} but logits are on {logits.device}; move the loss with .to().")
+    return _beside("weight", weight, logits)
+
+
+def _beside(name: str, weight: Tensor, logits: Tensor) -> Tensor:
+    if weight.device != logits.device and (weight.ndim or not weight.is_cpu):
+        raise ValueError(f"{name} is on {weight.device} but logits are on {logits.device}; move the loss with .to().")
     return weight.to(working_dtype(logits))
 
 
@@ -125,6 +148,8 @@ class PredictiveInformationLoss(InformationLoss):
 
     Args:
         prior: Probabilities of shape (K,), or None for uniform. The other options are `nn.CrossEntropyLoss`'s.
+            For regression, a `torch.distributions` object: the loss then takes such a prediction, and its gradients
+            are those of the negative log likelihood. A target of NaN is no label.
 
     Example:
         >>> import torch
@@ -136,11 +161,83 @@ class PredictiveInformationLoss(InformationLoss):
 
     def __init__(
         self,
-        prior: Probabilities | None = None,
+        prior: Probabilities | Distribution | None = None,
         weight: Tensor | None = None,
         ignore_index: int = -100,
         reduction: str = "mean",
         label_smoothing: float = 0.0,
     ) -> None:
         super().__init__(weight, ignore_index, reduction, label_smoothing)
-        self._prior = None if prior is None else Prior.fixed(prior)
+        is_regression = isinstance(prior, Distribution)
+        self._distribution = DistributionPrior(prior, fixed=True) if isinstance(prior, Distribution) else None
+        self._prior = None if is_regression else Prior.of(prior, fixed=True)
+        if is_regression:
+            self._check_regression_options()
+
+    def forward(self, input: Tensor | Distribution, target: Tensor) -> Tensor:
+        """The loss in nats, for logits as in `nn.CrossEntropyLoss`, or for a distribution and its values."""
+        if isinstance(input, Distribution) or self._distribution is not None:
+            return self._regression(input, target)
+        return super().forward(input, target)
+
+    def _regression(self, prediction: Any, target: Tensor) -> Tensor:
+        self._check_regression_options()
+        task = Regression(self.ignore_index)
+        prediction, target = task.checked(prediction, target)
+        losses = -task.partition(prediction, target, self._distribution).predictive
+        if self.reduction == "mean":
+            return losses.sum() / (~task.missing(prediction, target)).sum()
+        return losses.sum() if self.reduction == "sum" else losses
+
+    def _check_regression_options(self) -> None:
+        check_reduction(self.reduction)
+        if self.weight is not None or self.label_smoothing:
+            raise ValueError(
+                'weight and label_smoothing apply to classes, not to regression. To weigh samples, use reduction="none".'
+            )
+
+
+class BinaryResidualInformationLoss(ObservableLoss, nn.BCEWithLogitsLoss):
+    """The information in yes-or-no labels that the model has not predicted, in nats.
+
+    It has the options, values and gradients of `nn.BCEWithLogitsLoss`, and also takes boolean and integer targets.
+    For a soft label, it is the residual information plus the label's own entropy. Half-precision logits give a
+    float32 loss.
+
+    Example:
+        >>> import torch
+        >>> BinaryResidualInformationLoss()(torch.tensor([0.5, 0.5]).logit(), torch.tensor([1.0, 0.0]))  # log 2
+        tensor(0.6931)
+    """
+
+    def __init__(
+        self,
+        weight: Tensor | None = None,
+        size_average: bool | None = None,
+        reduce: bool | None = None,
+        reduction: str = "mean",
+        pos_weight: Tensor | None = None,
+    ) -> None:
+        super().__init__(weight, size_average, reduce, reduction, pos_weight)
+        check_reduction(self.reduction)
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        """The loss in nats, for logits of any shape and a target of the same."""
+        check_reduction(self.reduction)
+        checked_tags(input, target)
+        weight, pos_weight = (_checked_factor(name, self._buffers[name], input) for name in ("weight", "pos_weight"))
+        (loss,) = binary.evaluate(input, target, Request(self.reduction, 0, weight=weight, pos_weight=pos_weight))
+        for observer in self._observers.values():
+            observer(input, target, None)
+        return loss
+
+
+def _checked_factor(name: str, factor: Tensor | None, logits: Tensor) -> Tensor | None:
+    if factor is None:
+        return None
+    if not broadcasts_to(factor.shape, logits.shape):
+        raise ValueError(
+            f"{name} of shape {tuple(factor.shape)} does not broadcast to logits of shape {tuple(logits.shape)}. "
+            "Last axes are matched first, so one value per tag has shape (K,) for (N, K), and (K, 1, 1) for images."
+        )
+    return _beside(name, factor, logits)

@@ -6,18 +6,20 @@ from typing import Any, Literal, Self
 
 import torch
 from torch import Tensor
+from torch.distributions import Distribution
 from torch.nn.utils.rnn import pad_sequence
 from torchmetrics import Metric
 from torchmetrics.utilities.distributed import gather_all_tensors
 
-from rational_info.kernels import primitive
 from rational_info.kernels.request import LabelInformation
 from rational_info.labels import figures
-from rational_info.labels.checks import check_parts, checked_batch
+from rational_info.labels.checks import check_parts
 from rational_info.labels.figures import Figures
-from rational_info.labels.information import label_information
-from rational_info.labels.prior import Prior, Probabilities
-from rational_info.theory import Unit, units_per_nat
+from rational_info.labels.information import TaskName, task_for
+from rational_info.labels.prior import DistributionPrior, Prior, Probabilities
+from rational_info.labels.task import CountedTask
+from rational_info.theory import Unit
+from rational_info.theory.inputs import tensors_of
 
 
 class LabelInformationMetric(Metric):
@@ -27,12 +29,14 @@ class LabelInformationMetric(Metric):
 
     - `predictive`, `residual` and `total`: means over the labels that are not ignored;
     - `negative_fraction`: the share of labels with negative predictive information;
-    - `baseline`: the predictive information of a model that knows only the label frequencies;
+    - `baseline`: the predictive information of a model that knows only the label frequencies, except in regression;
     - `predictive_fraction`: `predictive / total`.
 
     Args:
         prior: None for uniform, probabilities (K,), or "empirical" for the frequencies of all labels seen.
             Those are known only at the end, so "empirical" keeps every label until `reset()`.
+            Regression takes a `torch.distributions` object, here or with each batch.
+        task: As in `label_information`. In "multilabel", each tag of each sample counts as one label.
         ignore_index: The index that stands for no label.
         unit: "bit" or "nat".
         reduction: "none" gives the three parts per label, in the order seen, rank after rank. Ignored labels
@@ -52,13 +56,14 @@ class LabelInformationMetric(Metric):
 
     sums: Tensor
     rows: list[Tensor]
-    soft_labels: list[Tensor]
+    details: list[Tensor]
     _forward_cache: Any
 
     def __init__(
         self,
-        prior: Probabilities | Literal["empirical"] | None = None,
+        prior: Probabilities | float | Distribution | Literal["empirical"] | None = None,
         *,
+        task: TaskName = "multiclass",
         ignore_index: int = -100,
         unit: Unit = "bit",
         reduction: Literal["mean", "none"] = "mean",
@@ -69,58 +74,44 @@ class LabelInformationMetric(Metric):
         if reduction not in ("mean", "none"):
             raise ValueError(f"reduction must be 'mean' or 'none', not {reduction!r}.")
         self.ignore_index, self.unit, self.reduction = ignore_index, unit, reduction
-        self._scale = units_per_nat(unit)
+        self._task = task_for(task, prior, ignore_index, unit)
         self._empirical = isinstance(prior, str) and prior == "empirical"
-        self._prior = None if prior is None or self._empirical else Prior.fixed(prior)  # type: ignore[arg-type]
-        if self._prior is not None and self._prior.values.ndim > 1:
+        if self._empirical and not isinstance(self._task, CountedTask):
+            raise ValueError('Regression has no "empirical" prior; give a distribution, such as Normal(mean, std).')
+        self._prior = None if self._empirical else self._task.prior(prior, fixed=True)
+        if isinstance(self._prior, Prior) and self._prior.values.ndim > 1:
             raise ValueError("A prior for each sample belongs to its batch: use update(logits, target, prior).")
         self._is_captured = False
         # A MetricCollection merges metrics whose states agree after one batch, so the state tells the options apart.
-        options = repr((self._prior and self._prior.values.tolist(), ignore_index, unit)).encode()
+        options = repr((type(self._task).__name__, _described(self._prior), ignore_index, unit)).encode()
         self.add_state("options", torch.tensor(list(zlib.crc32(options).to_bytes(4))), dist_reduce_fx="max")
         # A lone zero adds to the sums of any number of classes, which only the first batch tells.
         self.add_state("sums", torch.zeros(1), dist_reduce_fx="sum")
         if reduction == "none" or self._empirical:
             self.add_state("rows", [], dist_reduce_fx="cat")
         if self._empirical:
-            self.add_state("soft_labels", [], dist_reduce_fx="cat")
+            self.add_state("details", [], dist_reduce_fx="cat")
 
     def update(
-        self, logits: Tensor, target: Tensor, prior: Probabilities | None = None, parts: LabelInformation | None = None
+        self,
+        logits: Tensor | Distribution,
+        target: Tensor,
+        prior: Probabilities | float | Distribution | None = None,
+        parts: LabelInformation | None = None,
     ) -> None:
         """Add a batch.
 
         Args:
-            logits: (N, K, ...).
-            target: Class indices (N, ...), or probabilities (N, K, ...).
+            logits: The prediction, as in `label_information`.
+            target: The labels, likewise.
             prior: This batch's own prior, such as a baseline model's predictions.
             parts: The batch's `label_information`, where it is known already. It must have this metric's
                 options, with a uniform prior in place of "empirical".
         """
-        logits, target = checked_batch(logits, target, self.ignore_index)
         if torch.is_grad_enabled():  # as torchmetrics' forward leaves it
-            logits, target = logits.detach(), target.detach()
-        if prior is not None and (self._empirical or self._prior is not None):
-            raise ValueError("The metric has a prior of its own; make it with prior=None to give one per batch.")
-        belief = self._prior if prior is None else Prior(prior.detach() if isinstance(prior, Tensor) else prior)
-        if parts is None:
-            parts = label_information(logits, target, belief, self.ignore_index, self.unit)
-        else:
-            check_parts(parts, logits)
-            parts = LabelInformation._make(map(Tensor.detach, parts))
-        sums, classes = self._sums_for(logits), logits.shape[1]
-        if logits.is_cuda and not torch.compiler.is_compiling() and torch.cuda.is_current_stream_capturing():
-            self._is_captured = True
-        primitive.tally(sums, parts, target, classes, self.ignore_index)
-        if belief is not None and prior is not None:
-            excess = figures.excess_of(
-                belief.like(logits), classes, parts.total / self._scale, target, self.ignore_index
-            )
-            sums[-1] += excess.sum(dtype=sums.dtype)
-        if "rows" in self._defaults:
-            self.rows.append(figures.rows_of(parts, target, self.ignore_index))
-        if self._empirical and target.is_floating_point():
-            self.soft_labels.append(target.movedim(1, -1).flatten().to(parts.total.dtype, copy=True))
+            with torch.no_grad():
+                return self._add(logits, target, prior, parts)
+        return self._add(logits, target, prior, parts)
 
     def forward(self, *args: Any, **kwargs: Any) -> Figures:
         """`update` with a batch, and return that batch's own figures."""
@@ -183,38 +174,62 @@ class LabelInformationMetric(Metric):
         else:
             super().__setattr__(name, value)
 
-    def _sums_for(self, logits: Tensor) -> Tensor:
-        sums, device, length = self.sums, logits.device, figures.sums_length(logits.shape[1])
+    def _add(self, prediction: Any, target: Tensor, prior: Any, parts: LabelInformation | None) -> None:
+        task = self._task
+        prediction, target = task.checked(prediction, target)
+        if prior is not None and (self._empirical or self._prior is not None):
+            raise ValueError("The metric has a prior of its own; make it with prior=None to give one per batch.")
+        belief = self._prior if prior is None else task.prior(prior)
+        if parts is None:
+            parts = task.partition(prediction, target, belief)
+        else:
+            check_parts(parts, task.label_shape(prediction, target), target.device)
+        sums = self._sums_for(task.outcomes(prediction), target.device)
+        if target.is_cuda and not torch.compiler.is_compiling() and torch.cuda.is_current_stream_capturing():
+            self._is_captured = True
+        task.tally(sums, parts, prediction, target)
+        if "rows" in self._defaults:
+            self.rows.append(figures.rows_of(parts, task.codes(prediction, target)))
+        if prior is not None and isinstance(task, CountedTask):
+            sums[-1] += task.excess(belief, parts, prediction, target).sum(dtype=sums.dtype)
+        if self._empirical and isinstance(task, CountedTask) and (details := task.details(target)) is not None:
+            self.details.append(details.flatten().to(parts.total.dtype, copy=True))
+
+    def _sums_for(self, outcomes: int, device: torch.device) -> Tensor:
+        sums, length = self.sums, figures.sums_length(outcomes)
         fits = sums.device == device and sums.numel() == length
         if fits and (torch.compiler.is_compiling() or not sums.is_inference()):
             return sums
         if not fits and sums.numel() > 1:
             raise ValueError(
-                f"This batch has {logits.shape[1]} classes on {device} but earlier ones had "
-                f"{len(sums) - figures.sums_length(0)} on {sums.device}; call reset(), or use one metric for each."
+                f"This batch has {self._counted(length)} on {device} but earlier ones had "
+                f"{self._counted(len(sums))} on {sums.device}; call reset(), or use one metric for each."
             )
         with torch.inference_mode(False):  # validation may create what training updates
             self.to(device).sums = sums.clone() if fits else torch.zeros(length, dtype=_widest(device), device=device)
         return self.sums
+
+    def _counted(self, length: int) -> str:
+        task, outcomes = self._task, length - figures.sums_length(0)
+        return f"{outcomes // task.outcomes_each} {task.noun}" if isinstance(task, CountedTask) else "values"
 
     def _set_state(self, state: dict[str, Any]) -> None:
         for name, value in state.items():
             setattr(self, name, value)
 
     def _lists(self) -> dict[str, list[Tensor]]:
-        return {name: getattr(self, name) for name in ("rows", "soft_labels") if name in self._defaults}
+        return {name: getattr(self, name) for name in ("rows", "details") if name in self._defaults}
 
-    def _figures(self, sums: Tensor, rows: Sequence[Tensor] = (), soft_labels: Sequence[Tensor] = ()) -> Figures:
-        if len(sums) == 1:
-            sums = sums.new_zeros(figures.sums_length(1 if self._prior is None else len(self._prior.values)))
+    def _figures(self, sums: Tensor, rows: Sequence[Tensor] = (), details: Sequence[Tensor] = ()) -> Figures:
+        task, prior = self._task, self._prior
+        if len(sums) == 1:  # no batch has told the number of outcomes, which then makes no difference
+            sums, prior = sums.new_zeros(figures.sums_length(2)), None
         if "rows" in self._defaults:
-            parts, label, position = figures.kept_labels(self._joined(rows))
-        if self._empirical:
-            result, parts = figures.against_frequencies(
-                sums, parts.residual, label, self._joined(soft_labels), self._scale
-            )
+            parts, codes, position = figures.kept_labels(self._joined(rows))
+        if self._empirical and isinstance(task, CountedTask):
+            result, parts = figures.against_frequencies(task, sums, parts.residual, codes, self._joined(details))
         else:
-            result = figures.mean_figures(sums, self._prior, self._scale)
+            result = figures.mean_figures(task, sums, prior)
         if self.reduction == "none":
             result |= LabelInformation._make(map(Tensor.float, parts))._asdict() | {"position": position}
         return result
@@ -236,6 +251,12 @@ class LabelInformationMetric(Metric):
         device = fn(torch.zeros(1, device=self.device)).device
         super()._apply(lambda state: state.to(device, _widest(device)), exclude_state)
         return self
+
+
+def _described(prior: Prior | DistributionPrior | None) -> Any:
+    if isinstance(prior, DistributionPrior):
+        return type(prior.distribution).__name__, [tensor.tolist() for tensor in tensors_of(prior.distribution)]
+    return prior and prior.values.tolist()
 
 
 def _widest(device: torch.device) -> torch.dtype:

@@ -1,0 +1,132 @@
+"""Labels that are values, predicted by a `torch.distributions` object."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.distributions import Distribution, Independent, constraints
+
+from rational_info.kernels import plain
+from rational_info.kernels.request import LabelInformation, working_dtype
+from rational_info.labels.checks import broadcasts_to, can_read, check_not_ruled_out
+from rational_info.labels.prior import DistributionPrior
+from rational_info.labels.task import IGNORED, Task
+from rational_info.theory.densities import log_density, sum_last
+from rational_info.theory.inputs import _moved, is_discrete, tensors_of
+
+
+class Regression(Task):
+    """A label is one event of the prediction. It is missing if it holds NaN or, where it is discrete, `ignore_index`."""
+
+    def checked(self, prediction: Distribution, target: Tensor) -> tuple[Distribution, Tensor]:
+        """Both in the precision of the wider, and at least float32."""
+        if not isinstance(prediction, Distribution):
+            raise TypeError(
+                f"Regression needs a torch.distributions prediction, not a {type(prediction).__name__}: a point has no "
+                "density. Give it a spread, as in Normal(prediction, scale)."
+            )
+        if not isinstance(target, Tensor):
+            raise TypeError(f"target must be a tensor, not {type(target).__name__}; convert it with torch.as_tensor.")
+        _check_shape(prediction, target)
+        tensors = [target, *tensors_of(prediction)]
+        for tensor in tensors:
+            if tensor.ndim and tensor.device != target.device:
+                raise ValueError(
+                    f"The prediction is on {tensor.device} but target is on {target.device}; move them to one device."
+                )
+        dtype = torch.float64 if any(tensor.dtype == torch.float64 for tensor in tensors) else torch.float32
+        if any(tensor.is_floating_point() and tensor.dtype != dtype for tensor in tensors[1:]):
+            prediction = _moved(prediction, dtype, target.device)
+        return prediction, target.to(dtype)
+
+    def prior(self, given: Any, fixed: bool = False) -> DistributionPrior | None:
+        return given if given is None or isinstance(given, DistributionPrior) else DistributionPrior(given, fixed)
+
+    def partition(self, prediction: Distribution, target: Tensor, prior: DistributionPrior | None) -> LabelInformation:
+        if prior is None:
+            raise ValueError(
+                "Regression has no uniform prior. Give what you would predict without the input, such as "
+                "prior=Normal(training_targets.mean(), training_targets.std())."
+            )
+        initial = prior.like(target)
+        _check_prior(prediction, initial, target)
+        missing = self.missing(prediction, target)
+        cross, prior_cross = (_surprise(belief, prediction, target, missing) for belief in (prediction, initial))
+        predictive = plain.gain(prior_cross, cross, working_dtype(cross))
+        if can_read(predictive) and predictive.isnan().any():
+            check_not_ruled_out(cross.isinf() & (cross == prior_cross))
+        if not is_discrete(prediction):  # an exact value takes infinitely many digits to state
+            cross = prior_cross = torch.full_like(cross, math.inf).masked_fill(missing, 0)
+        return LabelInformation(predictive * self.scale, cross * self.scale, prior_cross * self.scale)
+
+    def missing(self, prediction: Distribution, target: Tensor) -> Tensor:
+        absent = target.isnan() | (target == self.ignore_index) if is_discrete(prediction) else target.isnan()
+        return absent.flatten(-len(prediction.event_shape)).any(-1) if prediction.event_shape else absent
+
+    def label_shape(self, prediction: Distribution, target: Tensor) -> tuple[int, ...]:
+        return target.shape[: target.ndim - len(prediction.event_shape)]
+
+    def outcomes(self, prediction: Distribution) -> int:
+        return 0
+
+    def tally(self, sums: Tensor, parts: LabelInformation, prediction: Distribution, target: Tensor) -> None:
+        plain.tally_parts(sums, parts, ~self.missing(prediction, target))
+
+    def codes(self, prediction: Distribution, target: Tensor) -> Tensor:
+        return self.missing(prediction, target) * IGNORED
+
+
+def _surprise(belief: Distribution, prediction: Distribution, target: Tensor, missing: Tensor) -> Tensor:
+    """−log belief(target), and 0 for a missing label. A prior over single values serves each of an event's."""
+    axes = len(prediction.event_shape)
+    absent = missing.view(missing.shape + (1,) * axes)
+    # A missing label needs a stand-in that keeps NaN out of the gradient. `log_density` finds one for NaN, but it
+    # waits for the GPU and cannot be compiled, which a belief without bounds has no need of.
+    if _is_unbounded(belief):
+        log = belief.log_prob(target.where(~absent, _center(belief)))
+    else:
+        log = log_density(belief, target.masked_fill(absent, math.nan if is_discrete(belief) is False else 0))
+    return -sum_last(log, axes - len(belief.event_shape)).masked_fill(missing, 0)
+
+
+def _is_unbounded(belief: Distribution) -> bool:
+    support = None if is_discrete(belief) is None else belief.support
+    while hasattr(support, "base_constraint"):
+        support = support.base_constraint  # type: ignore[union-attr]
+    return support is constraints.real
+
+
+def _center(belief: Distribution) -> Tensor | float:
+    if isinstance(belief, Independent):
+        return _center(belief.base_dist)
+    return belief.loc.detach() if hasattr(belief, "loc") else 0.0
+
+
+def _check_shape(prediction: Distribution, target: Tensor) -> None:
+    batch, event, given = tuple(prediction.batch_shape), tuple(prediction.event_shape), tuple(target.shape)
+    axes = len(given) - len(event)
+    if axes < 0 or given[axes:] != event or (batch and not (len(batch) == axes and broadcasts_to(batch, given[:axes]))):
+        raise ValueError(
+            f"A prediction of batch shape {batch} and event shape {event} needs a target of shape {batch + event}; "
+            f"got {given}. Remove any spare axis with squeeze(-1)."
+        )
+
+
+def _check_prior(prediction: Distribution, prior: Distribution, target: Tensor) -> None:
+    if bool(is_discrete(prediction)) != bool(is_discrete(prior)):
+        raise ValueError(
+            f"A probability cannot be compared with a density: of the {type(prediction).__name__} prediction and "
+            f"the {type(prior).__name__} prior, one is discrete. Give a prior of the prediction's kind."
+        )
+    event = tuple(prior.event_shape)
+    if event and event != tuple(prediction.event_shape)[-len(event) :]:
+        raise ValueError(
+            f"The prior has event shape {event} but the prediction has {tuple(prediction.event_shape)}. "
+            "To make one label of several values, use Independent(prediction, 1)."
+        )
+    if not broadcasts_to(shape := tuple(prior.batch_shape) + event, tuple(target.shape)):
+        raise ValueError(
+            f"A prior of shape {shape} does not fit a target of shape {tuple(target.shape)}: give one distribution "
+            "for all labels, or one for each. Remove any spare axis with squeeze(-1)."
+        )
