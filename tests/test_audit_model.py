@@ -9,13 +9,14 @@ from scipy.stats import norm
 from rational_info.detection.belief import Hypotheses
 from rational_info.detection.evidence import gather_evidence
 from rational_info.detection.noise import Likelihood, Parameters, fit_noise_model
+from rational_info.detection.predictions import Predictions
 from rational_info.detection.tempering import Temperature
 
 
 @pytest.mark.parametrize("classes", [2, 4, 40])
 def test_the_noise_models_gradient(classes):
     case, rng = simulate(rows=500, classes=classes, noise="pair", separation=2.5), np.random.default_rng(0)
-    evidence = gather_evidence(case.labels, case.probs, logits=False)
+    evidence = gather_evidence(case.labels, Predictions.of_samples(case.probs, logits=False))
     rows = Temperature.fit(evidence).apply(evidence)
     model = fit_noise_model(rows)
     likelihood = Likelihood(rows, model.profiles, model.habits, counted=True)

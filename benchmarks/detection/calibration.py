@@ -11,6 +11,7 @@ from rational_info.detection.assessment import examine
 from rational_info.detection.belief import Hypotheses
 from rational_info.detection.evidence import gather_evidence
 from rational_info.detection.experience import Experience
+from rational_info.detection.predictions import Predictions
 
 ROWS_A_CASE = 400
 # Where the search starts: the model errs; the noise model is right; it misses some errors; the labeller errs.
@@ -27,8 +28,8 @@ class Lesson(NamedTuple):
 
 
 def lesson(case: dict[str, np.ndarray]) -> Lesson | None:
-    evidence, wrong = gather_evidence(case["labels"], case["probs"], False), case["labels"] != case["true_labels"]
-    found = examine(evidence, [""] * evidence.classes)[0]
+    evidence = gather_evidence(case["labels"], Predictions.of_samples(case["probs"], logits=False))
+    (found, judge), wrong = examine(evidence, [""] * evidence.classes), case["labels"] != case["true_labels"]
     log_odds, margin, judged = found.clues[1], found.clues[3], found.clues[0] == 1
     if not judged.any():
         return None
@@ -37,7 +38,7 @@ def lesson(case: dict[str, np.ndarray]) -> Lesson | None:
     rows = np.random.default_rng(0).choice(len(wrong), ROWS_A_CASE, p=chances)
     # Each case counts alike: mistakes are measured against those of flagging every disputed label, or none.
     scale = 30 + ((margin > 0) != wrong).sum() ** 0.7 * (30 + wrong.sum()) ** 0.3
-    return Lesson(found.signs, found.clues[:-1, rows], wrong[rows], 1 / (chances[rows] * ROWS_A_CASE * scale))
+    return Lesson(judge.signs, found.clues[:-1, rows], wrong[rows], 1 / (chances[rows] * ROWS_A_CASE * scale))
 
 
 def learn(lessons: list[Lesson]) -> Experience:

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 import numpy as np
 from scipy.special import expit, log_expit, log_softmax, logsumexp, softmax
 
-from rational_info.detection.layout import slices
+from rational_info.detection.inputs import slices
 
 _DRAWS = 1000
 _POOL = 1500

@@ -1,7 +1,8 @@
 """What the noise model makes of each sample (its clues) and of the data set (its signs)."""
 
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -9,6 +10,9 @@ from scipy.special import expit
 from threadpoolctl import ThreadpoolController
 
 from rational_info.detection.evidence import Evidence, best_candidate
+from rational_info.detection.findings import check_health
+from rational_info.detection.inputs import UNLABELLED, slices
+from rational_info.detection.layout import Rows
 from rational_info.detection.noise import Likelihood, fit_noise_model
 from rational_info.detection.signs import SIGNS, read_signs
 from rational_info.detection.tempering import Temperature
@@ -26,63 +30,94 @@ class Judgement(NamedTuple):
         alternative: The likeliest true class other than the label.
         share: Its probability if the label is wrong.
         tied: Whether the prediction puts the label level with its best rival.
-        signs: A value for each of `SIGNS`.
     """
 
     clues: np.ndarray
     alternative: np.ndarray
     share: np.ndarray
     tied: np.ndarray
-    signs: np.ndarray
+
+    @classmethod
+    def blank(cls, labels: np.ndarray) -> "Judgement":
+        clues = np.zeros((len(CLUES) + 1, len(labels)), np.float32)
+        return cls(clues, np.zeros_like(labels), np.zeros(len(labels), np.float32), np.zeros(len(labels), bool))
+
+    def take(self, at: Rows) -> "Judgement":
+        return Judgement(*(values[..., at] for values in self))
+
+    def put(self, at: Rows, other: "Judgement") -> None:
+        for mine, theirs in zip(self, other, strict=True):
+            mine[..., at] = theirs
 
 
-def judge(evidence: Evidence, judged: np.ndarray, fitted: np.ndarray) -> Judgement:
-    """Fit the noise model to the rows in `fitted`, and apply it where `judged` is true."""
-    rows = len(judged)
-    clues, share = np.zeros((len(CLUES) + 1, rows), np.float32), np.zeros(rows, np.float32)
-    found = Judgement(clues, np.zeros(rows, np.int32), share, np.zeros(rows, bool), np.zeros(len(SIGNS)))
-    if len(fitted):
+class Judge:
+    """Health checks and a noise model, learned from the `sample` of labels in these ascending `rows`.
+
+    Attributes:
+        fitted: Those of the rows that passed the checks, so that the noise model was fitted to them.
+        own: The judgement of those, in which no label vouches for itself.
+        signs: A value for each of `SIGNS`.
+    """
+
+    def __init__(self, sample: Evidence, rows: np.ndarray, label_counts: np.ndarray, names: list[str]) -> None:
+        self.health = check_health(sample, label_counts, names)
+        judged = np.flatnonzero(self.health.judged[sample.labels])
+        self.fitted, self.own, self.signs = rows[judged], Judgement.blank(sample.labels[:0]), np.zeros(len(SIGNS))
         # A column of zeros is a class that the model does not know, and must not sway the others.
-        known = np.flatnonzero((evidence.class_mass > 0) | evidence.is_cut)
+        self._known = np.flatnonzero((sample.class_mass > 0) | sample.is_cut)
+        if not len(judged):
+            self.health.judged[:], self.temperature = False, Temperature(1, 0)
+            return
+        sample = self._among_known(sample.take(judged))
         with _THREAD_POOLS.limit(limits=1, user_api="blas"):  # waking its threads costs more than these products
-            _apply_noise_model(evidence if len(known) == evidence.classes else evidence.only(known), fitted, found)
-        found.alternative[:] = known[found.alternative]
-    skipped = np.flatnonzero(~judged)
-    rest = evidence.take(skipped)
-    found.alternative[skipped] = best_candidate(rest.candidates, rest.probs - 2 * (rest.candidates == rest.labels))
-    clues[:-1, skipped], clues[-1, skipped], share[skipped], found.tied[skipped] = 0, 1, 0, False
-    return found
+            self.temperature = Temperature.fit(sample)
+            tempered = self.temperature.apply(sample)
+            self._model = fit_noise_model(tempered)
+            fit = self._model.on(tempered, counted=True)
+        self.own, log_odds = self._read(fit)
+        self.signs = read_signs(fit, expit(log_odds))
+
+    def __call__(self, evidence: Evidence, rows: np.ndarray) -> Judgement:
+        """Judge the labels in these ascending rows."""
+        found = Judgement.blank(evidence.labels)
+        if len(self.fitted):
+            for part in slices(len(rows), _CHUNK_VALUES // len(evidence.probs)):
+                tempered = self.temperature.apply(self._among_known(evidence.take(part)))
+                found.put(part, self._read(self._model.on(tempered, counted=False))[0])
+            among = np.arange(*np.searchsorted(self.fitted, [rows[0], rows[-1] + 1]))
+            at = np.searchsorted(rows, self.fitted[among])
+            same = rows[at] == self.fitted[among]
+            found.put(at[same], self.own.take(among[same]))
+        skipped = np.flatnonzero((evidence.labels == UNLABELLED) | ~self.health.judged[evidence.labels])
+        rest = evidence.take(skipped)
+        found.put(skipped, Judgement.blank(rest.labels))
+        found.alternative[skipped] = best_candidate(rest.candidates, rest.probs - 2 * (rest.candidates == rest.labels))
+        found.clues[-1, skipped] = 1
+        self.health.rename(found.alternative, evidence.labels)
+        return found
+
+    def _among_known(self, evidence: Evidence) -> Evidence:
+        return evidence if len(self._known) == evidence.classes else evidence.only(self._known)
+
+    def _read(self, fit: Likelihood) -> tuple[Judgement, np.ndarray]:
+        """The judgement, and the noise model's log odds that the labels are wrong."""
+        rows = fit.rows
+        rivals = fit.joint * rows.other
+        wrong = rivals.sum(0)
+        log_odds, margin = np.log(wrong / rows.at_label(fit.joint)), rows.margin(rows.log_probs)
+        clues = squashed(np.stack([log_odds, rows.margin(fit.log_truth - rows.log_sizes), margin]))
+        named = slice(-1 if rows.is_cut else None)
+        alternative = self._known[best_candidate(rows.candidates[named], rivals[named])]
+        clues = np.vstack([np.ones_like(margin), clues, np.zeros_like(margin)])
+        return Judgement(clues, alternative, rivals[named].max(0) / wrong, margin == 0), log_odds
 
 
-def _apply_noise_model(evidence: Evidence, fitted: np.ndarray, found: Judgement) -> None:
-    sample = evidence.take(fitted)
-    temperature = Temperature.fit(sample)
-    tempered = temperature.apply(sample)
-    model = fit_noise_model(tempered)
-
-    def enter_unfitted(start: int) -> None:
-        part = slice(start, start + step)
-        _enter(model.on(temperature.apply(evidence.take(part)), counted=False), part, found)
-
-    if len(fitted) < len(evidence.labels):
-        step = _CHUNK_VALUES // len(evidence.probs)
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            list(pool.map(enter_unfitted, range(0, len(evidence.labels), step)))
-    fit = model.on(tempered, counted=True)
-    found.signs[:] = read_signs(fit, expit(_enter(fit, fitted, found)))
+def squashed(log_odds: np.ndarray) -> np.ndarray:
+    """Extreme odds are less sure than they claim."""
+    return 4 * np.arcsinh(log_odds / 4)
 
 
-def _enter(fit: Likelihood, at: np.ndarray | slice, found: Judgement) -> np.ndarray:
-    """Write these samples' entries, and return the noise model's log odds that their labels are wrong."""
-    rows = fit.rows
-    rivals = fit.joint * rows.other
-    wrong = rivals.sum(0)
-    log_odds, margin = np.log(wrong / rows.at_label(fit.joint)), rows.margin(rows.log_probs)
-    clues = np.stack([log_odds, rows.margin(fit.log_truth - rows.log_sizes), margin])
-    found.clues[0, at] = 1
-    found.clues[1:-1, at] = 4 * np.arcsinh(clues / 4)  # extreme odds are less sure than they claim
-    named = slice(-1 if rows.is_cut else None)
-    found.alternative[at] = best_candidate(rows.candidates[named], rivals[named])
-    found.share[at] = rivals[named].max(0) / wrong
-    found.tied[at] = margin == 0
-    return log_odds
+def in_threads(function: Callable[[Any], Any], parts: Iterable[Any]) -> list[Any]:
+    parts = list(parts)
+    with _THREAD_POOLS.limit(limits=1, user_api="blas"), ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        return list((pool.map if len(parts) > 1 else map)(function, parts))

@@ -1,26 +1,20 @@
 """Predictions cut down to what the audit reads, in memory that does not grow with the classes."""
 
-import mmap
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 import torch
 
-from rational_info.detection.inputs import JOIN_BATCHES, UNLABELLED, as_array
+from rational_info.detection.inputs import count_labels
+from rational_info.detection.predictions import Predictions
 
 if TYPE_CHECKING:
     from rational_info.recording.record import Record
 
 _FEW_CLASSES = 32
 _CANDIDATES = 10
-_CHUNK_VALUES = 1 << 19
-_LOWEST_FLOAT32_LOG = -87
-
-Table = np.ndarray | torch.Tensor
 
 
 @dataclass(frozen=True)
@@ -55,7 +49,7 @@ class Evidence:
 
     @cached_property
     def label_counts(self) -> np.ndarray:
-        return np.bincount(self.labels - UNLABELLED, minlength=self.classes + 1)[1:]
+        return count_labels(self.labels, self.classes)
 
     def take(self, rows: np.ndarray | slice) -> "Evidence":
         candidates = self.candidates[:, rows] if self.is_cut else self.candidates
@@ -68,6 +62,13 @@ class Evidence:
 
     def label_probs(self) -> np.ndarray:
         return (self.probs * (self.candidates == self.labels)).sum(0)
+
+    def mean_prediction(self) -> np.ndarray:
+        """(K,) over these samples alone, unlike `class_mass`."""
+        if not self.is_cut:
+            return self.probs.mean(1, dtype=np.float64)
+        mass = np.bincount(self.candidates.ravel(), self.probs.ravel(), self.classes)
+        return (mass + self.rest.sum() / self.classes) / len(self.labels)
 
     def only(self, kept: np.ndarray) -> "Evidence":
         """Uncut evidence as if the classes in `kept` were the only ones, numbered anew."""
@@ -94,46 +95,20 @@ def recorded_evidence(record: "Record") -> Evidence:
     return Evidence(record.labels, candidates, probs, record.remaining_mass, log_label, mass / len(record))
 
 
-def as_predictions(values: Any, name: str) -> Table:
-    """An (N, K) table, left where it is so that it can be read a chunk at a time."""
-    table = values if isinstance(values, torch.Tensor | np.memmap) else as_array(values)
-    if table.ndim == 1 and table.dtype == object:  # a pandas column that holds a row in each cell
-        table = as_array(table.tolist())
-    if table.ndim != 2 or table.shape[1] < 2 or not len(table):
-        raise ValueError(
-            f"{name} must have a row for each sample and a column for each of two or more classes; got shape "
-            f"{tuple(table.shape)}.{_shape_hint(tuple(table.shape), name)}"
-        )
-    return table
-
-
-def _shape_hint(shape: tuple[int, ...], name: str) -> str:
-    if len(shape) > 2:
-        return f" {JOIN_BATCHES}"
-    if not shape or not shape[0]:
-        return ""
-    if name == "logits":
-        return " For one logit z of class 1 per sample, pass logits=np.column_stack([np.zeros_like(z), z])."
-    return " For one probability p of class 1 per sample, pass probs=np.column_stack([1 - p, p])."
-
-
-def gather_evidence(labels: np.ndarray, table: Table, logits: bool) -> Evidence:
-    """Check and cut down the predictions in one pass."""
-    rows, classes = table.shape
-    is_cut = classes > _FEW_CLASSES
-    candidates = np.empty((_CANDIDATES, rows), np.int32) if is_cut else np.arange(classes)[:, None]
-    probs = np.empty((len(candidates), rows), np.float32)
-    rest, log_label, mass = np.zeros(rows, np.float32), np.empty(rows, np.float32), np.zeros(classes)
-    for part, given in _chunks(table):
-        own = labels[part].clip(min=0), np.arange(len(given))
-        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            chunk = np.array(given.T, np.float32, order="F" if is_cut else "C")
-            log_label[part] = (_apply_softmax if logits else _normalize)(chunk, own, part.start)
-            if not logits and given.dtype == np.float64:
-                tiny = np.flatnonzero(log_label[part] < _LOWEST_FLOAT32_LOG)
-                log_label[part][tiny] = np.log(given[tiny, own[0][tiny]].clip(min=0))
+def gather_evidence(labels: np.ndarray, predictions: Predictions, rows: np.ndarray | None = None) -> Evidence:
+    """Check and cut down the predictions in one pass: for all labels, or for these rows in ascending order."""
+    labels, classes = labels if rows is None else labels[rows], predictions.classes
+    count, is_cut = len(labels), classes > _FEW_CLASSES
+    candidates = np.empty((_CANDIDATES, count), np.int32) if is_cut else np.arange(classes)[:, None]
+    probs = np.empty((len(candidates), count), np.float32)
+    rest, log_label, mass = np.zeros(count, np.float32), np.empty(count, np.float32), np.zeros(classes)
+    part = slice(0, 0)
+    for source in predictions.parts(rows):
+        part = source if isinstance(source, slice) else slice(part.stop, part.stop + len(source))
+        chunk, log_label[part] = predictions.read(source, labels[part])
         mass += chunk.sum(1)
         if is_cut:
+            own = labels[part].clip(min=0), np.arange(chunk.shape[1])
             label_probs, chunk[own] = chunk[own], np.inf
             candidates[:, part] = top = torch.from_numpy(chunk.T).topk(_CANDIDATES).indices.numpy().T
             chunk[own] = label_probs
@@ -141,55 +116,4 @@ def gather_evidence(labels: np.ndarray, table: Table, logits: bool) -> Evidence:
             rest[part] = chunk.sum(0)
         else:
             probs[:, part] = chunk
-    return Evidence(labels, candidates, probs, rest, log_label, mass / rows)
-
-
-def _chunks(table: Table) -> Iterator[tuple[slice, np.ndarray]]:
-    step = max(1, _CHUNK_VALUES // table.shape[1])
-    for start in range(0, len(table), step):
-        chunk = as_array(table[start : start + step])
-        yield slice(start, start + step), _as_numbers(chunk) if chunk.dtype.kind in "OU" else chunk
-        # Pages that were read would count as this process's memory. A copy-on-write map would lose its edits.
-        if isinstance(table, np.memmap) and table.mode in ("r", "r+", "w+") and hasattr(mmap, "MADV_DONTNEED"):
-            table._mmap.madvise(mmap.MADV_DONTNEED)  # type: ignore[attr-defined]
-
-
-def _as_numbers(chunk: np.ndarray) -> np.ndarray:
-    """Anything else becomes NaN, so that its row is named."""
-    return pd.to_numeric(chunk.ravel(), errors="coerce").reshape(chunk.shape)
-
-
-def _apply_softmax(chunk: np.ndarray, own: tuple[np.ndarray, np.ndarray], start: int) -> np.ndarray:
-    """Turn logits (K, n) into probabilities in place, and return the labels' log probabilities."""
-    highest = chunk.max(0)
-    if not (valid := np.isfinite(highest)).all():
-        raise ValueError(
-            f"The logits in row {start + valid.argmin()} hold NaN or +inf, or are all -inf. "
-            "Predict that sample again, or leave it out."
-        )
-    chunk -= highest
-    label_logits = chunk[own]
-    sums = np.exp(chunk, out=chunk).sum(0)
-    chunk /= sums
-    return label_logits - np.log(sums)
-
-
-def _normalize(chunk: np.ndarray, own: tuple[np.ndarray, np.ndarray], start: int) -> np.ndarray:
-    """Undo the rounding of probabilities (K, n) in place, and return the labels' log probabilities."""
-    sums, lowest = chunk.sum(0), chunk.min(0)
-    tolerance = 0.02 + min(0.0005 * len(chunk), 0.5)  # rounding to three decimals moves each entry by up to 0.0005
-    if not (valid := (np.abs(sums - 1) <= tolerance) & (lowest >= -1e-6)).all():
-        row = valid.argmin()
-        if np.isnan(sums[row]):
-            raise ValueError(
-                f"The probabilities in row {start + row} hold NaN or something that is no number. "
-                "Predict that sample again, or leave it out."
-            )
-        raise ValueError(
-            f"The probabilities in row {start + row} must be non-negative and sum to 1, but their sum is "
-            f"{sums[row]:.4g} and their minimum {lowest[row]:.4g}. If they are logits, say so with logits= in place "
-            "of probs=."
-        )
-    np.maximum(chunk, 0, out=chunk)
-    chunk /= sums
-    return np.log(chunk[own])
+    return Evidence(labels, candidates, probs, rest, log_label, mass / max(count, 1))

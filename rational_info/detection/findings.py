@@ -26,6 +26,11 @@ class Health:
     judged: np.ndarray
     column_class: np.ndarray
 
+    def rename(self, alternative: np.ndarray, labels: np.ndarray) -> None:
+        """Turn columns into the classes that they seem to predict, in place, unless that is the label."""
+        renamed = self.column_class[alternative]
+        alternative[:] = np.where(renamed == labels, alternative, renamed)
+
 
 def check_health(sample: Evidence, label_counts: np.ndarray, names: list[str]) -> Health:
     """Check a random sample of the labelled rows."""
@@ -88,7 +93,7 @@ def check_health(sample: Evidence, label_counts: np.ndarray, names: list[str]) -
 
 def _is_uninformative(sample: Evidence) -> bool:
     """Whether the labels get no more probability on their own rows than chance would give them."""
-    gain = sample.label_probs() - sample.class_mass[sample.labels]
+    gain = sample.label_probs() - sample.mean_prediction()[sample.labels]
     return bool(gain.mean() < 1e-6 or (gain.mean() < 0.05 and gain.sum() < 2 * np.linalg.norm(gain)))
 
 

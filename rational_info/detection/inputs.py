@@ -1,6 +1,6 @@
 """Labels, class names and ids as users hold them, turned into checked arrays."""
 
-from collections.abc import Mapping, MappingView
+from collections.abc import Callable, Iterator, Mapping, MappingView
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, ClassVar
@@ -11,6 +11,15 @@ import torch
 
 UNLABELLED = -1
 JOIN_BATCHES = "If these are batches, join them with torch.cat or np.concatenate."
+
+#: Says where the label with this number is, for a message.
+Naming = Callable[[int], str]
+_row: Naming = "row {}".format
+
+
+def slices(count: int, step: int = 1 << 17) -> Iterator[slice]:
+    """Parts of an array small enough that what is computed from them stays in the cache."""
+    return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
 
 def as_array(values: Any) -> np.ndarray:
@@ -94,16 +103,15 @@ class Classes:
     missing: ClassVar[int] = UNLABELLED
 
     @classmethod
-    def of(cls, labels: np.ndarray, count: int, classes: Any, ignore_index: int) -> "Classes":
+    def of(cls, labels: np.ndarray, count: int, classes: Any, ignore_index: int, name: Naming = _row) -> "Classes":
         """Numeric labels are column numbers, unless the classes are numbers too."""
-        present = _is_present(labels, ignore_index)
-        kind = pd.api.types.infer_dtype(labels[present])
+        kind = pd.api.types.infer_dtype(labels[is_present(labels, ignore_index)] if labels.dtype == object else labels)
         numeric = kind not in ("string", "bytes", "mixed", "mixed-integer")
         if classes is None:
             if not numeric:
-                row = int(np.argmax(present & [not isinstance(label, Real) for label in labels]))
+                row = next(row for row, label in enumerate(labels) if not (isinstance(label, Real) or pd.isna(label)))
                 raise ValueError(
-                    f"The labels hold names, such as {labels.item(row)!r} in row {row}, and nothing says which "
+                    f"The labels hold names, such as {labels.item(row)!r} in {name(row)}, and nothing says which "
                     "column is which class. Pass classes=[...] with the name of each column, in order."
                 )
             classes = np.arange(count)
@@ -112,7 +120,7 @@ class Classes:
             raise ValueError(f"classes has {len(values)} names for {count} columns. Name every column, in order.")
         if (repeated := pd.Index(values).duplicated()).any():
             raise ValueError(f"classes holds {values.item(repeated.argmax())!r} twice. Give each column its own name.")
-        names = [str(value) for value in values]
+        names = list(map(str, values))
         if kind == "boolean" and sorted(names) == ["False", "True"]:
             values = np.array(names) == "True"
         elif numeric:
@@ -130,24 +138,35 @@ class Classes:
     def is_given(self, columns: np.ndarray) -> np.ndarray:
         return columns != UNLABELLED
 
-    def columns(self, labels: np.ndarray) -> np.ndarray:
-        """Each label's column, or `UNLABELLED`. A class's name serves as well as its value."""
-        present = _is_present(labels, self.ignore_index)
+    def columns(self, labels: np.ndarray, name: Naming = _row) -> np.ndarray:
+        """Each label's column, or `UNLABELLED`, in the smallest type. A class's name serves as well as its value."""
+        columns = np.empty(len(labels), np.min_scalar_type(-len(self) - 1))
+        are_columns = labels.dtype.kind in "iub" and np.array_equal(self.values, np.arange(len(self)))
+        for part in slices(len(labels)):
+            given = labels[part]
+            present = is_present(given, self.ignore_index)
+            found = given if are_columns else self._looked_up(given, present)
+            if (unknown := present & ((found < 0) | (found >= len(self)))).any():
+                row = part.start + int(unknown.argmax())
+                raise self._unknown(labels.item(row), name(row))
+            columns[part] = found
+            columns[part][~present] = UNLABELLED
+        return columns
+
+    def _looked_up(self, labels: np.ndarray, present: np.ndarray) -> np.ndarray:
         columns = np.full(len(labels), UNLABELLED)
         columns[present] = pd.Index(_without_booleans(self.values)).get_indexer(_without_booleans(labels[present]))
         if labels.dtype.kind in "OU" and (unknown := present & (columns < 0)).any():
             by_name = {name: column for column, name in enumerate(self.names)}
             columns[unknown] = [by_name.get(label, UNLABELLED) for label in labels[unknown]]
-        if (unknown := present & (columns < 0)).any():
-            raise self._unknown(labels, int(unknown.argmax()))
         return columns
 
-    def _unknown(self, labels: np.ndarray, row: int) -> ValueError:
-        label, count = labels.item(row), len(self)
+    def _unknown(self, label: Any, where: str) -> ValueError:
+        count = len(self)
         if isinstance(label, str) or not np.array_equal(self.values, np.arange(count)):
             shown = ", ".join(self.names[:10]) + (", ..." if count > 10 else "")
             return ValueError(
-                f"Label {label!r} in row {row} is not one of the classes ({shown}). "
+                f"Label {label!r} in {where} is not one of the classes ({shown}). "
                 "Pass classes=[...] with the name of each column as the labels spell it, and None for a missing label."
             )
         hint = (
@@ -155,7 +174,7 @@ class Classes:
             if label == count
             else f"Mark missing labels with None or ignore_index ({self.ignore_index})."
         )
-        return ValueError(f"Label {label!r} in row {row} is outside the range 0..{count - 1} of the columns. {hint}")
+        return ValueError(f"Label {label!r} in {where} is outside the range 0..{count - 1} of the columns. {hint}")
 
     def labels(self, columns: np.ndarray) -> np.ndarray:
         """The inverse of `columns`. A missing label is `ignore_index` among numbers and None among names."""
@@ -167,7 +186,16 @@ class Classes:
         return np.where(missing, np.array(None), labels)
 
 
-def _is_present(labels: np.ndarray, ignore_index: int) -> np.ndarray:
+def count_labels(columns: np.ndarray, classes: int) -> np.ndarray:
+    counts = np.zeros(classes + 1, np.int64)
+    for part in slices(len(columns)):
+        counts += np.bincount(columns[part] - UNLABELLED, minlength=classes + 1)
+    return counts[1:]
+
+
+def is_present(labels: np.ndarray, ignore_index: int) -> np.ndarray:
+    if labels.dtype.kind in "iub":
+        return labels != ignore_index
     present = pd.notna(labels)
     present[present] = labels[present] != ignore_index
     return present

@@ -1,7 +1,6 @@
 """How a flat run of labels falls into samples. A label's *row* counts over all samples, its *place* within one."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -9,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from rational_info.detection.inputs import as_array, as_column
+from rational_info.detection.inputs import as_array, as_column, slices
 
+__all__ = ["Layout", "Rows", "slices"]
 
-def slices(count: int, step: int = 1 << 17) -> Iterator[slice]:
-    """Parts of an array small enough that what is computed from them stays in the cache."""
-    return (slice(start, min(start + step, count)) for start in range(0, count, step))
+Rows = np.ndarray | slice
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +34,11 @@ class Layout:
 
     def __len__(self) -> int:
         return len(self.starts) - 1 if self.shape is None else self.shape[0]
+
+    @property
+    def size(self) -> int:
+        """The number of labels."""
+        return int(self.starts[-1]) if self.shape is None else math.prod(self.shape)
 
     @property
     def is_one_each(self) -> bool:
@@ -60,7 +63,7 @@ class Layout:
         """What a user gave for each label of these samples, in the order of `rows_of`."""
         if self.is_one_each:
             return as_column(values, name, len(samples), single=True)
-        shapes = [self._shape_of(sample) for sample in samples]
+        shapes = [self.shape_of(sample) for sample in samples]
         parts = [as_array(part) for part in values] if hasattr(values, "__len__") else []
         if [part.shape for part in parts] != shapes:
             raise ValueError(
@@ -108,5 +111,5 @@ class Layout:
         values[filled] = reduced
         return values
 
-    def _shape_of(self, sample: int) -> tuple[int, ...]:
+    def shape_of(self, sample: int) -> tuple[int, ...]:
         return (self.shape or ())[1:] if self.shapes is None else tuple(self.shapes[sample].tolist())

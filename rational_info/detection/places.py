@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 
 from rational_info.detection.assessment import Assessment, assess
-from rational_info.detection.evidence import as_predictions, gather_evidence
+from rational_info.detection.evidence import gather_evidence
 from rational_info.detection.inputs import Classes, as_array, as_column, checked_ids
 from rational_info.detection.layout import Layout
+from rational_info.detection.predictions import Predictions, as_predictions
 
 
 def assess_classes(
@@ -40,4 +41,6 @@ def assess_classes(
     labels, layout = as_column(labels, "labels", rows), layout or Layout((rows,))
     named = Classes.of(labels, count, classes, ignore_index)
     columns, ids = named.columns(labels), checked_ids(ids, len(layout))
-    return assess(gather_evidence(columns, table, logits), ids, layout, named, prior, "held-out")
+    return assess(
+        gather_evidence(columns, Predictions.of_samples(table, logits)), ids, layout, named, prior, "held-out"
+    )

@@ -8,13 +8,12 @@ import numpy as np
 
 from rational_info.detection.assessment import Assessment
 from rational_info.detection.belief import Belief
-from rational_info.detection.layout import slices
+from rational_info.detection.inputs import slices
+from rational_info.detection.layout import Rows
 
 # Advice is to act unseen only where that is right nine times in ten.
 _SURE = 0.9
 _ADVICE = np.array(["keep", "review", "relabel"])
-
-Rows = np.ndarray | slice
 
 
 class Answers(NamedTuple):
