@@ -1,7 +1,7 @@
 """What the callback says when it cannot be sure, and the lines that would settle it."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from enum import Enum
 
@@ -60,14 +60,16 @@ class Doubt(Exception):
 class Doubts:
     """The reasons met so far. Each is said once, by rank zero."""
 
-    def __init__(self) -> None:
+    def __init__(self, callback: str = "LabelInformationCallback", wording: Mapping[Reason, str] | None = None) -> None:
+        """`wording` replaces the reasons' own text, whose remedies are Lightning's."""
+        self._callback, self._wording = callback, wording or {}
         self.messages: dict[Reason, str] = {}
         self.speaks = True
 
     def add(self, stage: str, reason: Reason, detail: object = "") -> None:
         if reason not in self.messages:
             cause = f"\nCause: {type(detail).__name__}: {detail}" if isinstance(detail, Exception) else ""
-            self.adopt({reason: f"LabelInformationCallback ({stage}) {reason.value}{cause}"})
+            self.adopt({reason: f"{self._callback} ({stage}) {self._wording.get(reason, reason.value)}{cause}"})
 
     def adopt(self, messages: dict[Reason, str]) -> None:
         for reason, message in messages.items():

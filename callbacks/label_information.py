@@ -11,6 +11,7 @@ from rational_info.callbacks.framework import Callback, CombinedLoader
 from rational_info.callbacks.handover import Handover
 from rational_info.callbacks.histograms import log_histogram
 from rational_info.callbacks.losses import Listener, observe_our_losses
+from rational_info.callbacks.memorization import Memorization
 from rational_info.callbacks.run import Run
 from rational_info.callbacks.stage import Settings, Stage
 from rational_info.callbacks.step import Step
@@ -48,6 +49,7 @@ class LabelInformationCallback(Callback):
     def _forget(self) -> None:
         self._doubts = Doubts()
         self._run: Run | None = None
+        self._trainer_state: Any = None  # that of the run's trainer
         self._nested = 0  # runs under way that a hook has started with this same callback; they are left out
         self._fit: dict[str, Stage] = {}
         self._running: dict[str, Stage] = {}
@@ -56,7 +58,7 @@ class LabelInformationCallback(Callback):
         self._undo = ExitStack()
         self._taps: list[Tap] = []
         self._observes_losses = False
-        self._best: list[float] | None = None  # the best validation mean, and the training mean at that time
+        self._memorization = Memorization()
         self._validated_at: list[int] | None = None  # epoch and step
         self._resumed_validation: list[int] | None = None
 
@@ -79,15 +81,17 @@ class LabelInformationCallback(Callback):
         return saved.location if saved else None
 
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
-        if self._run is not None and self._run.is_under_way:
+        if self._run is not None and self._trainer_state.status == "running":
             self._nested += 1
         if self._nested or stage == "predict":
             return
         self._detach()
-        self._run = run = Run(trainer, self._doubts)
-        if run.is_fit and not (self._fit and (trainer.global_step or trainer.current_epoch)):
+        log_folder = None if trainer.fast_dev_run else partial(_log_folder, trainer)
+        self._run = run = Run(self._doubts, log_folder, trainer.global_rank, trainer.world_size)
+        self._trainer_state = trainer.state
+        if stage == "fit" and not (self._fit and (trainer.global_step or trainer.current_epoch)):
             self._start_fit(run)
-        if run.is_fit:
+        if stage == "fit":
             self._running = self._fit
         else:
             name = "test" if stage == "test" else "val"
@@ -145,7 +149,7 @@ class LabelInformationCallback(Callback):
         position, repeated = [trainer.current_epoch, trainer.global_step], self._resumed_validation
         self._validated_at, self._resumed_validation = position, None
         means = self._end_epoch("val", trainer, keep_rows=position != repeated)
-        self._log(pl_module, means | self._memorization(means.get("val/predictive_bits")))
+        self._log(pl_module, means | self._memorization.signal(self._fit["train"], "val", means))
 
     def on_test_epoch_end(self, trainer: Any, pl_module: Any) -> None:
         self._log(pl_module, self._end_epoch("test", trainer, is_last=True))
@@ -160,8 +164,8 @@ class LabelInformationCallback(Callback):
     def state_dict(self) -> dict[str, Any]:
         """Where the fit's records are and how far they had come. Their rows are in the log folder."""
         stages = {name: stage.state_dict() for name, stage in self._fit.items()}
-        state = {"version": _STATE_VERSION, "stages": stages, "validated_at": self._validated_at, "best": self._best}
-        return state if stages else {}
+        state = {"stages": stages, "validated_at": self._validated_at, "best": self._memorization.best}
+        return {"version": _STATE_VERSION} | state if stages else {}
 
     def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
         """In mid-epoch, add the epoch's rows so far: this hook, unlike `state_dict`, is sure to run on every rank."""
@@ -170,7 +174,7 @@ class LabelInformationCallback(Callback):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Only a fit resumes: a checkpoint loaded to validate or test leaves the records alone."""
-        if self._run is None or not self._run.is_fit or self._nested:
+        if self._run is None or self._running is not self._fit or self._nested:
             return
         self._start_fit(self._run)
         self._running = self._fit
@@ -179,7 +183,7 @@ class LabelInformationCallback(Callback):
             cause = ValueError(f"the checkpoint's state has version {version}; upgrade rational-info to continue it.")
             self._doubts.add("train", Reason.NOT_RESTORED, cause)
             return
-        self._best, self._validated_at = state_dict.get("best"), state_dict.get("validated_at")
+        self._memorization.best, self._validated_at = state_dict.get("best"), state_dict.get("validated_at")
         self._resumed_validation = self._validated_at
         for name, stage in self._fit.items():
             with self._doubts.instead_of_errors(name, Reason.NOT_RESTORED):
@@ -196,7 +200,8 @@ class LabelInformationCallback(Callback):
 
     def _start_fit(self, run: Run) -> None:
         self._fit = {name: Stage(name, self._settings, run) for name in ("train", "val")}
-        self._best = self._validated_at = self._resumed_validation = None
+        self._memorization = Memorization()
+        self._validated_at = self._resumed_validation = None
 
     def _replace(self, strategy: Any, name: str, wrapper: Callable) -> None:
         """Lightning has no hook for a loader on its way in, nor one that encloses a step and nothing else."""
@@ -244,7 +249,7 @@ class LabelInformationCallback(Callback):
         stage.open_epoch = trainer.current_epoch  # even on a rank that will get no batch, since the others wait for it
         try:
             self._keep_taps([trainer.train_dataloader, trainer.val_dataloaders, trainer.test_dataloaders])
-            stage.start(loaders, pl_module.device)
+            stage.start(loaders, [Tap.of(each) for each in CombinedLoader(loaders).flattened], pl_module.device)
             if not self._observes_losses:  # no sooner, since `configure_model` may create them
                 for handle in observe_our_losses(pl_module):
                     self._undo.callback(handle.remove)
@@ -282,17 +287,6 @@ class LabelInformationCallback(Callback):
         self._log_histograms(stage, trainer, is_new=True, is_last=is_last)
         return means
 
-    def _memorization(self, held_out: float | None) -> dict[str, float]:
-        train, trained = self._fit["train"], None
-        shares = train.gather(with_rows=False)
-        with self._doubts.instead_of_errors("val"):
-            trained = train.means(shares).get("train/predictive_bits")
-        if trained is None or held_out is None:
-            return {}
-        if self._best is None or held_out > self._best[0]:
-            self._best = [held_out, trained]
-        return {"val/memorization_bits": max(0.0, trained - self._best[1])}
-
     def _log(self, pl_module: Any, means: dict[str, float]) -> None:
         with self._doubts.instead_of_errors("logging"):
             # All ranks have the same means; they are synchronized only because Lightning warns otherwise.
@@ -326,6 +320,13 @@ class LabelInformationCallback(Callback):
         which = stage if loader is None else f"{stage} loader {loader}"
         why = "\n".join(self._doubts.messages.values()) or "No epoch of it has ended under this callback."
         raise LookupError(f"There is no record of {which}. {why}")
+
+
+def _log_folder(trainer: Any) -> str:
+    """The folder that Lightning's checkpoints go under by default."""
+    if (logger := trainer.logger) is None:
+        return trainer.default_root_dir
+    return logger.log_dir or f"{logger.save_dir or trainer.default_root_dir}/{logger.name}/{logger.version}"
 
 
 def _choose(by_loader: dict[int | None, Any], loader: int | None) -> Any:

@@ -1,7 +1,7 @@
-"""What the callback's parts need to know of one call of `fit`, `validate` or `test`."""
+"""What a callback's parts need to know of one run of training or evaluation."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from rational_info.callbacks.doubts import Doubts, Reason
 from rational_info.recording import ranks
@@ -12,23 +12,17 @@ T = TypeVar("T")
 class Run:
     """Where the record goes, and the way to the other ranks."""
 
-    def __init__(self, trainer: Any, doubts: Doubts) -> None:
+    def __init__(self, doubts: Doubts, log_folder: Callable[[], str] | None, rank: int, world_size: int) -> None:
+        """Only rank zero asks for the log folder. Without one, nothing is saved."""
         self.doubts = doubts
-        self._state = trainer.state
-        self.is_fit = trainer.state.fn == "fit"
-        self.is_rank_zero = doubts.speaks = trainer.is_global_zero
-        self.writes = self.is_rank_zero and not trainer.fast_dev_run
+        self.is_rank_zero = doubts.speaks = rank == 0
         self.directory = ""
-        if self.writes:
+        if self.is_rank_zero and log_folder is not None:
             with doubts.instead_of_errors("setup", Reason.NOT_SAVED):
-                self.directory = f"{_log_folder(trainer)}/label_information"
-            self.writes = bool(self.directory)
+                self.directory = f"{log_folder()}/label_information"
+        self.writes = bool(self.directory)
         #: After an error, the other ranks may never answer.
-        self.is_alone = trainer.world_size == 1 or not ranks.is_distributed()
-
-    @property
-    def is_under_way(self) -> bool:
-        return self._state.status == "running"
+        self.is_alone = world_size == 1 or not ranks.is_distributed()
 
     def gather(self, value: T) -> list[T]:
         """Every rank's value. Their doubts come along."""
@@ -52,10 +46,3 @@ class Run:
         mine = items() if self.is_rank_zero else iter(())
         while message := self.gather(next(mine, ()))[0]:
             yield message[0]
-
-
-def _log_folder(trainer: Any) -> str:
-    """The folder that Lightning's checkpoints go under by default."""
-    if (logger := trainer.logger) is None:
-        return trainer.default_root_dir
-    return logger.log_dir or f"{logger.save_dir or trainer.default_root_dir}/{logger.name}/{logger.version}"

@@ -7,7 +7,6 @@ import torch
 
 from rational_info.callbacks.archive import Archive
 from rational_info.callbacks.doubts import Doubt, Reason
-from rational_info.callbacks.framework import CombinedLoader
 from rational_info.callbacks.losses import Listener
 from rational_info.callbacks.run import Run
 from rational_info.callbacks.step import Step
@@ -52,9 +51,9 @@ class Stage:
         self._steps = self._steps_with_loss = 0
         self._has_failed = False
 
-    def start(self, loaders: Any, device: torch.device) -> None:
-        """Prepare for a pass over the loaders, which may be new ones."""
-        self._loaders, self._taps = loaders, [Tap.of(loader) for loader in CombinedLoader(loaders).flattened]
+    def start(self, loaders: Any, taps: list[Tap | None], device: torch.device) -> None:
+        """Prepare for a pass over the loaders, which may be new ones. `taps` has an entry for each."""
+        self._loaders, self._taps = loaders, taps
         for loader in [*range(len(self._taps)), *([None] if len(self._taps) > 1 else [])]:
             if loader not in self._tracks:
                 self._tracks[loader] = Track(self._settings.new_metric().to(device), self._prior)
