@@ -15,6 +15,8 @@ class Case(NamedTuple):
     - residual, predictive: the two losses;
     - metric: `update` alone; loss + metric: both;
     - linear: `linear_label_information`, from `hidden` features.
+
+    With `tags`, each logit has a yes-or-no label, and the rivals are binary cross entropy.
     """
 
     interface: str
@@ -26,10 +28,12 @@ class Case(NamedTuple):
     tokens: bool = False  # the logits are (batch, length, classes) in memory
     backward: bool = True
     hidden: int = 0
+    tags: bool = False
     nan_checks: bool = True  # MeanMetric's default, in the rivals
 
     def __str__(self) -> str:
         notes = {
+            "tags": self.tags,
             "bf16": self.dtype == BF16,
             "soft": self.soft,
             "weights": self.weighted,
@@ -53,6 +57,24 @@ SMALL = [
     Case("loss + metric", (128, 10), nan_checks=False),
     Case("residual", (64, 1000)),
     Case("loss + metric", (256, 1000)),
+]
+
+TAGS = [
+    Case("residual", (64,), tags=True),
+    Case("residual", (128, 10), tags=True),
+    Case("residual", (128, 10), weighted=True, tags=True),
+    Case("function", (128, 10), tags=True),
+    Case("loss + metric", (128, 10), tags=True),
+    Case("residual", (256, 80), tags=True),
+    Case("residual", (1024, 1000), tags=True),
+    Case("residual", (10_000_000,), tags=True),
+    Case("residual", (1_000_003, 14), weighted=True, tags=True),
+    Case("residual", (4096, 1000), BF16, tags=True),
+    Case("residual", (8, 21, 256, 256), soft=True, weighted=True, tags=True),
+    Case("per-sample", (4096, 1000), tags=True),
+    Case("function", (1_000_003, 14), tags=True),
+    Case("function", (8, 21, 256, 256), soft=True, tags=True),
+    Case("metric", (100_000, 80), backward=False, tags=True),
 ]
 
 CPU = [
@@ -79,6 +101,7 @@ CPU = [
     Case("function", (2048, 32_000), backward=False),
     Case("metric", (8, 21, 256, 256), backward=False),
     Case("linear", (2048, 32_000), hidden=256),
+    *TAGS,
 ]
 
 CUDA = [
@@ -105,4 +128,5 @@ CUDA = [
     Case("metric", (16, 21, 512, 512), backward=False),
     Case("linear", (8192, 128_256), BF16, hidden=4096),
     Case("linear", (8192, 128_256), BF16, hidden=2048),
+    *TAGS,
 ]

@@ -6,6 +6,7 @@ python -m benchmarks.losses [--device cuda] [--only TEXT]
 import argparse
 import math
 import statistics
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
@@ -34,16 +35,22 @@ class Batch:
 
     def __init__(self, case: Case, device: torch.device) -> None:
         torch.manual_seed(0)
-        samples, classes, *rest = case.shape
         random = partial(torch.randn, device=device, dtype=case.dtype)
+        samples, classes, *rest = (*case.shape, 1)[: max(2, len(case.shape))]
         if case.hidden:
             inputs = [random(samples, case.hidden), random(classes, case.hidden).div_(case.hidden**0.5)]
         else:
             inputs = [random(samples, *rest, classes).movedim(-1, 1) if case.tokens else random(case.shape)]
         self.inputs = [tensor.requires_grad_(case.backward) for tensor in inputs]
-        labels = torch.randint(classes, (samples, *rest), device=device)
-        self.target = random(case.shape).softmax(1) if case.soft else labels
         self.weight = torch.rand(classes, device=device, dtype=case.dtype) + 0.5 if case.weighted else None
+        if case.tags:
+            self.target = labels = (
+                random(case.shape).sigmoid() if case.soft else (random(case.shape) > 1).to(case.dtype)
+            )
+            self.weight = None if self.weight is None else self.weight.view(-1, *[1] * len(rest))
+        else:
+            labels = torch.randint(classes, (samples, *rest), device=device)
+            self.target = random(case.shape).softmax(1) if case.soft else labels
         self.upstream = torch.rand(labels.shape, device=device) if case.interface == "per-sample" else None
 
     def step(self, objective: Callable[..., Tensor]) -> Callable[[], list[Tensor]]:
@@ -57,7 +64,11 @@ class Batch:
 def ours(case: Case, batch: Batch) -> Contender:
     target, options = batch.target, {"weight": batch.weight, "label_smoothing": case.smoothing}
     loss = (ri.PredictiveInformationLoss if case.interface == "predictive" else ri.ResidualInformationLoss)(**options)
-    metric, nothing = ri.LabelInformationMetric().to(target.device), torch.zeros(())
+    if case.tags:
+        loss = ri.BinaryResidualInformationLoss(pos_weight=batch.weight)
+    task = "multilabel" if case.tags else "multiclass"
+    information = partial(ri.label_information, target=target, unit="nat", task=task)
+    metric, nothing = ri.LabelInformationMetric(task=task).to(target.device), torch.zeros(())
 
     def measured(logits: Tensor) -> Tensor:
         metric.update(logits, target)
@@ -65,8 +76,8 @@ def ours(case: Case, batch: Batch) -> Contender:
 
     step = batch.step(
         {
-            "function": lambda logits: ri.label_information(logits, target, unit="nat").residual.mean(),
-            "per-sample": lambda logits: ri.label_information(logits, target, unit="nat").residual,
+            "function": lambda logits: information(logits).residual.mean(),
+            "per-sample": lambda logits: information(logits).residual,
             "linear": lambda *inputs: ri.linear_label_information(*inputs, target, unit="nat").residual.mean(),
             "metric": measured,
             "loss + metric": measured,
@@ -77,12 +88,14 @@ def ours(case: Case, batch: Batch) -> Contender:
 
 def rival(name: str, case: Case, batch: Batch) -> Contender:
     """Plain cross entropy, with no partition. Only where we run the metric does it keep the same four figures."""
-    by_hand, target, total = "metric" in case.interface, batch.target, math.log2(case.shape[1])
+    by_hand, target, total = "metric" in case.interface, batch.target, 1 if case.tags else math.log2(case.shape[1])
     reduction = "none" if by_hand or case.interface == "per-sample" else "mean"
     options = {"weight": batch.weight, "label_smoothing": case.smoothing, "reduction": reduction}
 
     def cross_entropy(*inputs: Tensor) -> Tensor:
         logits = F.linear(*inputs) if case.hidden else inputs[0]
+        if case.tags:
+            return F.binary_cross_entropy_with_logits(logits, target, reduction=reduction, pos_weight=batch.weight)
         if case.tokens or name == "Liger":  # as users flatten them; PyTorch is slower on the transposed view
             flat = logits.movedim(1, -1).flatten(0, -2)
             value = (liger if name == "Liger" else F.cross_entropy)(flat, target.flatten(), **options)
@@ -122,6 +135,7 @@ def check(case: Case, contenders: dict[str, Contender], device: torch.device) ->
     if not case.hidden:
         batch.inputs = [tensor.detach().float().requires_grad_(case.backward) for tensor in batch.inputs]
         batch.weight = None if batch.weight is None else batch.weight.float()
+        batch.target = batch.target.float() if case.tags else batch.target
 
     def results(contender: Contender) -> list[Tensor]:
         return contender.step() + (contender.figures() if "metric" in case.interface else [])
@@ -132,7 +146,8 @@ def check(case: Case, contenders: dict[str, Contender], device: torch.device) ->
         if name == "ours" and case.interface == "predictive":
             value = value + math.log(case.shape[1])
         if name == "ours" and case.soft and case.interface == "function":
-            value = value + torch.special.entr(batch.target).sum(1).mean()
+            view = torch.stack([batch.target, 1 - batch.target], 1) if case.tags else batch.target
+            value = value + torch.special.entr(view).sum(1).mean()
         for actual, wanted in zip([value, *others], expected, strict=True):
             error = float((actual.detach().float() - wanted).norm() / wanted.norm().clamp(min=1e-30))
             if not error < (2e-3 if case.dtype == torch.float32 else 3e-2):
@@ -160,10 +175,10 @@ def main() -> None:
     print(f"{hardware(device)}; a large copy moves {copy_rate(device) / 1e9:.0f} GB/s.\n")
     columns = ["ours", *rivals, *(f"vs {name}" for name in rivals), "MB: " + " / ".join(["ours", *rivals])]
     print("| Case, ms a call |", " | ".join(columns), "|\n|---|" + "--:|" * len(columns))
-    speedups: dict[str, list[float]] = {name: [] for name in rivals}
+    speedups: dict[str, list[float]] = defaultdict(list)
     for case in filter(lambda case: arguments.only in str(case), CUDA if on_gpu else CPU):
         torch.compiler.reset()
-        able = [name for name in rivals if name != "Liger" or not case.soft]
+        able = [name for name in rivals if name != "Liger" or not (case.soft or case.tags)]
         contenders = {"ours": ours(case, Batch(case, device))} | {n: rival(n, case, Batch(case, device)) for n in able}
         check(case, contenders, device)
         steps = {name: contender.step for name, contender in contenders.items()}
@@ -177,8 +192,8 @@ def main() -> None:
         print(f"| {case} |", " | ".join([*cells, memory]), "|", flush=True)
         if large and case.backward and case.interface not in ("linear", "loss + metric"):
             for name, ratio in ratios.items():
-                speedups[name].append(ratio)
-    means = [f"{statistics.geometric_mean(ratios):.2f}x {name}" for name, ratios in speedups.items() if ratios]
+                speedups[f"{name} on tags" if case.tags else name].append(ratio)
+    means = [f"{statistics.geometric_mean(ratios):.2f}x {name}" for name, ratios in speedups.items()]
     print("\nGeometric mean from a million logits up, with backward, linear and metric aside:", ", ".join(means))
 
 

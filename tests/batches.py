@@ -1,6 +1,7 @@
 """Random batches in the layouts that users bring, and their partition by Theorem 1 in float64."""
 
 import torch
+from torch.distributions import Bernoulli
 from torch.nn import functional as F
 
 import rational_info as ri
@@ -59,6 +60,31 @@ def theorem_parts(logits, target, prior=None):
     prior = prior.double() if prior.ndim == 1 else prior.double().movedim(1, -1)
     parts = [ri.information(view, *beliefs) for beliefs in [(prediction, prior), (view, prediction), (view, prior)]]
     return parts if soft else [part * (target != -100) for part in parts]
+
+
+def tag_parts(logits, target, prior):
+    """The parts of yes-or-no labels. `prior` broadcasts against the logits."""
+    yes, prior = target.double().clamp(min=0), torch.as_tensor(prior, dtype=torch.float64, device=logits.device)
+    view, initial = (torch.stack([1 - p, p], -1) for p in (yes, prior.expand(logits.shape)))
+    updated = Bernoulli(logits=logits.double())
+    pairs = [(updated, initial), (view, updated), (view, initial)]
+    return [ri.information(view, *pair) * (target != -100) for pair in pairs]
+
+
+def assert_tag_figures(result, logits, target, prior, reduction):
+    kept = target != -100
+    others = [0, *range(2, target.ndim)]
+    frequencies = (target * kept).double().sum(others, keepdim=True) / kept.sum(others, keepdim=True)
+    if isinstance(prior, list) or getattr(prior, "shape", None) == target.shape[1:2] != ():
+        prior = torch.as_tensor(prior, dtype=torch.float64).view(frequencies.shape)
+    prior = frequencies if isinstance(prior, str) else 0.5 if prior is None else prior
+    parts = [part[kept] for part in tag_parts(logits.detach(), target, prior)]
+    for name, part in zip(ri.LabelInformation._fields, parts, strict=True):
+        assert_close(result[name], part if reduction == "none" else part.mean())
+    assert_close(result["negative_fraction"], (parts[0] < 0).double().mean())
+    assert_close(result["baseline"], tag_parts(frequencies.logit().expand(target.shape), target, prior)[0][kept].mean())
+    if reduction == "none":
+        assert result["position"].tolist() == kept.flatten().nonzero()[:, 0].tolist()
 
 
 def gradient(output, logits, upstream=None):

@@ -5,7 +5,7 @@ import pytest
 import torch
 import torch.distributed as dist
 import torchmetrics
-from batches import assert_close, labels_for, theorem_parts
+from batches import assert_close, assert_tag_figures, labels_for, theorem_parts
 from matplotlib.figure import Figure
 from scipy.stats import entropy
 from torch.nn import functional as F
@@ -174,6 +174,11 @@ def rank_work(rank, rendezvous, logits, target):
                 for result in metric.compute(), metric.compute():
                     for name, value in expected_figures(logits, target, prior).items():
                         assert_close(result[name], value.mean() if reduction == "mean" else value)
+                tags = (logits.roll(1, 0) + 0.5).clamp(0, 1)
+                metric = ri.LabelInformationMetric(prior, task="multilabel", reduction=reduction)
+                if len(tags[rows]):
+                    metric.update(logits[rows], tags[rows])
+                assert_tag_figures(metric.compute(), logits, tags, prior, reduction)
     dist.destroy_process_group()
 
 

@@ -26,6 +26,15 @@ def evaluate(logits: Tensor, target: Tensor, request: Request) -> tuple[Tensor, 
     return (loss if request.output == "none" else loss.sum() if request.output == "sum" else loss.mean(),)
 
 
+def gradient(logits: Tensor, target: Tensor, request: Request, upstream: Tensor) -> Tensor:
+    """The gradient in the logits of the loss or of the residual information, itself differentiable."""
+    differentiable = torch.is_grad_enabled()
+    with torch.enable_grad():
+        logits = logits.view_as(logits)  # or the hooks on the user's tensor would fire here too
+        value = evaluate(logits, target, request._replace(prior=None))[request.output == "parts"]
+    return torch.autograd.grad(value, logits, upstream, create_graph=differentiable)[0]
+
+
 def sides(target: Tensor, ignore_index: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     """The probability that each label gives to yes and to no. Both are 0 where there is no label."""
     target = target.to(dtype)
@@ -42,7 +51,6 @@ def entropy(yes: Tensor, no: Tensor) -> Tensor:
 
 
 def tally(state: Tensor, parts: LabelInformation, target: Tensor, ignore_index: int) -> None:
-    """Add a batch to `state`, which is laid out as `TALLIES` describes. Each tag has two classes: no, then yes."""
     yes, no = sides(target, ignore_index, parts.total.dtype)
     both = torch.stack([no, yes]).reshape(2, *(*target.shape, 1, 1)[:2], math.prod(target.shape[2:]))
     state[TALLIES : TALLIES + 2 * both.shape[2]] += both.sum((1, 3), dtype=state.dtype).T.flatten()

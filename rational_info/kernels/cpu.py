@@ -18,7 +18,7 @@ from rational_info.kernels.layout import Strided, is_image, run_length, strided
 from rational_info.kernels.request import LabelInformation, Request, statistics_for, working_dtype
 from rational_info.kernels.simd import WIDTH
 
-_DTYPES = {torch.float32: "float32", torch.float64: "float64", torch.bfloat16: "bfloat16", torch.int64: "int64"}
+DTYPES = {torch.float32: "float32", torch.float64: "float64", torch.bfloat16: "bfloat16", torch.int64: "int64"}
 _JOB = struct.Struct("Q5q2d2Q" + "Q3q" * 3 + "3Qq")  # cpu_kernels.Job
 _TALLY = struct.Struct("5Q3q")
 _KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_char_p)
@@ -50,14 +50,14 @@ def forward(logits: Tensor, target: Tensor, request: Request, keep: bool) -> tup
         outputs = (first, second, torch.empty_like(first)) if parts else (first, second)
         addresses = first.data_ptr(), second.data_ptr(), outputs[-1].data_ptr()
     prior = None if request.prior is None else _operand(request.prior.expand(shape))
-    build = partial(_forward_kernel, prior and _DTYPES[prior.tensor.dtype], parts, request.relative)
+    build = partial(_forward_kernel, prior and DTYPES[prior.tensor.dtype], parts, request.relative)
     _launch(build, _ALONG_FROM_FORWARD, _operand(logits), target, request, statistics, prior, (*addresses, keep))
     return outputs, statistics
 
 
 def backward(logits: Tensor, target: Tensor, request: Request, statistics: Tensor, upstream: Tensor) -> Tensor:
     source = _operand(logits)
-    gradient = _gradient_for(source.tensor)
+    gradient = large_like(source.tensor)
     arguments = upstream.data_ptr(), 0, 0, upstream.numel() > 1
     _launch(_backward_kernel, _ALONG_FROM_BACKWARD, source, target, request, statistics, strided(gradient), arguments)
     return gradient if source.tensor is logits else gradient.view(logits.shape).to(logits.dtype)
@@ -75,37 +75,37 @@ def probe() -> None:
 
 @cache
 def _forward_kernel(prior: str | None, parts: bool, relative: bool, *common: Any) -> Any:
-    return _callable(cpu_kernels.forward(Variant._make((*common, prior, parts, relative))))
+    return as_callable(cpu_kernels.forward(Variant._make((*common, prior, parts, relative))))
 
 
 @cache
 def _backward_kernel(*common: Any) -> Any:
-    return _callable(cpu_kernels.backward(Variant(*common)))
+    return as_callable(cpu_kernels.backward(Variant(*common)))
 
 
 @cache
 def _tally_kernel(dtype: torch.dtype) -> Any:
-    return _callable(cpu_kernels.tally(_DTYPES[dtype]))
+    return as_callable(cpu_kernels.tally(DTYPES[dtype]))
 
 
-def _callable(compiled: Any) -> Any:
+def as_callable(compiled: Any) -> Any:
     kernel = _KERNEL(compiled.address)
     kernel.code = compiled  # type: ignore[attr-defined]  # keeps it alive
     return kernel
 
 
 def _operand(tensor: Tensor) -> Strided:
-    return strided(tensor if tensor.dtype in _DTYPES else tensor.float())  # not every CPU can convert float16
+    return strided(tensor if tensor.dtype in DTYPES else tensor.float())  # not every CPU can convert float16
 
 
-def _gradient_for(logits: Tensor) -> Tensor:
-    """Like `empty_like`. Huge pages spare a large gradient most of its page faults, which cost more than filling it."""
-    if logits.nbytes < _HUGE:
-        return torch.empty_like(logits)
-    memory = torch.from_numpy(np.empty(logits.nbytes + 64, np.uint8))
-    start = -memory.data_ptr() % 64 // logits.element_size()
-    strides = torch.empty_like(logits, device="meta").stride()
-    return logits.new_empty(0).set_(memory.untyped_storage(), start, logits.shape, strides)
+def large_like(like: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    """Like `empty_like`. Huge pages spare a large tensor most of its page faults, which cost more than filling it."""
+    if like.nbytes < _HUGE:
+        return torch.empty_like(like, dtype=dtype)
+    layout = torch.empty_like(like, dtype=dtype, device="meta")
+    memory = torch.from_numpy(np.empty(layout.nbytes + 64, np.uint8))
+    start = -memory.data_ptr() % 64 // layout.element_size()
+    return like.new_empty(0, dtype=dtype).set_(memory.untyped_storage(), start, like.shape, layout.stride())
 
 
 def _launch(
@@ -124,27 +124,25 @@ def _launch(
     labels = _operand(target) if target.is_floating_point() else Strided(target.contiguous(), 0, 0, 0)
     weight = None if request.weight is None else request.weight.contiguous()
     along = classes >= along_from and (not is_image(logits[1:]) or run < WIDTH // 2)
-    kernel = build(
-        _DTYPES[source.dtype], _DTYPES[labels.tensor.dtype], along, weight is not None, request.smoothing > 0
-    )
+    kernel = build(DTYPES[source.dtype], DTYPES[labels.tensor.dtype], along, weight is not None, request.smoothing > 0)
     grain = max(1, _GRAIN // classes) if along else -(-_GRAIN // (classes * WIDTH)) * WIDTH
     progress = _PROGRESS()
     job = _JOB.pack(
         ctypes.addressof(progress), grain, size // classes, run, classes,
-        request.ignore_index, request.smoothing, request.scale, _address(weight), _address(statistics),
+        request.ignore_index, request.smoothing, request.scale, address(weight), address(statistics),
         source.data_ptr(), *logits[1:], labels.tensor.data_ptr(), *labels[1:],
         *((extra.tensor.data_ptr(), *extra[1:]) if extra else _ABSENT), *arguments,
     )  # fmt: skip
-    _spread(kernel, job, 1 if size < 2 * _GRAIN else torch.get_num_threads())
+    spread(kernel, job, 1 if size < 2 * _GRAIN else torch.get_num_threads())
     if progress[1]:
         raise IndexError("A label is out of bounds.")
 
 
-def _address(tensor: Tensor | None) -> int:
+def address(tensor: Tensor | None) -> int:
     return 0 if tensor is None else tensor.data_ptr()
 
 
-def _spread(kernel: Any, job: bytes, threads: int) -> None:
+def spread(kernel: Any, job: bytes, threads: int) -> None:
     """Run the kernel on every thread. It shares out the work by itself."""
     if threads == 1:
         kernel(job)

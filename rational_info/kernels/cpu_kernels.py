@@ -15,7 +15,13 @@ from rational_info.kernels.request import ROUNDING, TALLIES
 from rational_info.kernels.simd import WIDTH, exp, inlined, log, maximum, where
 from rational_info.theory import SUM_TOLERANCE
 
-_ELEMENTS = {"float32": types.float32, "float64": types.float64, "bfloat16": simd.BFLOAT16, "int64": types.int64}
+ELEMENTS = {
+    "float32": types.float32,
+    "float64": types.float64,
+    "bfloat16": simd.BFLOAT16,
+    "int64": types.int64,
+    "uint8": types.uint8,
+}
 
 
 class Variant(NamedTuple):
@@ -63,7 +69,7 @@ class Job(NamedTuple):
 def _entry(variant: Variant, extra: str | None) -> Any:
     integer, real = types.int64, types.CPointer(_working(variant))
     operands = [
-        types.NamedTuple([types.CPointer(_ELEMENTS[name]), integer, integer, integer], Operand)
+        types.NamedTuple([types.CPointer(ELEMENTS[name]), integer, integer, integer], Operand)
         for name in (variant.logits, variant.target, extra or "float32")
     ]
     scalars = [*[integer] * 5, types.float64, types.float64]
@@ -269,7 +275,7 @@ def backward(variant: Variant) -> Any:
 
 
 def tally(dtype: str) -> Any:
-    pointers = map(types.CPointer, [types.float64, *[_ELEMENTS[dtype]] * 3, types.int64])
+    pointers = map(types.CPointer, [types.float64, *[ELEMENTS[dtype]] * 3, types.int64])
 
     @cfunc(types.void(types.CPointer(types.Tuple([*pointers, *[types.int64] * 3]))))
     def kernel(arguments: Any) -> None:

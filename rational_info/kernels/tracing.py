@@ -1,6 +1,7 @@
 """Whether PyTorch is running the code or transforming it."""
 
 import torch
+from torch import Tensor
 
 
 def is_traced() -> bool:
@@ -12,3 +13,8 @@ def is_traced() -> bool:
         or torch.autograd.forward_ad._current_level >= 0
         or torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
     )
+
+
+def can_read(tensor: Tensor) -> bool:
+    """Whether Python can branch on the tensor's values at no cost."""
+    return tensor.is_cpu and not is_traced()

@@ -7,18 +7,13 @@ from torch import Tensor
 from torch.distributions import Distribution
 
 from rational_info.kernels.request import LabelInformation
-from rational_info.kernels.tracing import is_traced
+from rational_info.kernels.tracing import can_read
 
 _USE_TAGS = 'use task="multilabel" or BinaryResidualInformationLoss.'
 
 
 class LabelRangeError(ValueError, IndexError):
     """A label that is no class. Also an `IndexError`, which is what PyTorch's cross entropy raises."""
-
-
-def can_read(tensor: Tensor) -> bool:
-    """Whether Python can branch on the tensor's values at no cost."""
-    return tensor.is_cpu and not is_traced()
 
 
 def broadcasts_to(shape: tuple[int, ...], whole: tuple[int, ...]) -> bool:

@@ -13,9 +13,9 @@ from torch.utils.hooks import RemovableHandle
 
 from rational_info.kernels import binary, primitive
 from rational_info.kernels.request import Request, working_dtype
+from rational_info.kernels.tracing import can_read
 from rational_info.labels.checks import (
     broadcasts_to,
-    can_read,
     check_not_ruled_out,
     check_range,
     check_reduction,
@@ -124,7 +124,8 @@ def _checked_weight(weight: Tensor, logits: Tensor) -> Tensor:
 def _beside(name: str, weight: Tensor, logits: Tensor) -> Tensor:
     if weight.device != logits.device and (weight.ndim or not weight.is_cpu):
         raise ValueError(f"{name} is on {weight.device} but logits are on {logits.device}; move the loss with .to().")
-    return weight.to(working_dtype(logits))
+    dtype = working_dtype(logits)
+    return weight if weight.dtype == dtype else weight.to(dtype)
 
 
 class ResidualInformationLoss(InformationLoss):
@@ -225,7 +226,8 @@ class BinaryResidualInformationLoss(ObservableLoss, nn.BCEWithLogitsLoss):
         """The loss in nats, for logits of any shape and a target of the same."""
         check_reduction(self.reduction)
         checked_tags(input, target)
-        weight, pos_weight = (_checked_factor(name, self._buffers[name], input) for name in ("weight", "pos_weight"))
+        weight = _checked_factor("weight", self.weight, input)
+        pos_weight = _checked_factor("pos_weight", self.pos_weight, input)
         (loss,) = binary.evaluate(input, target, Request(self.reduction, 0, weight=weight, pos_weight=pos_weight))
         for observer in self._observers.values():
             observer(input, target, None)

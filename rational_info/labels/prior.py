@@ -9,8 +9,7 @@ from torch import Tensor
 from torch.distributions import Distribution
 
 from rational_info.kernels.request import working_dtype
-from rational_info.kernels.tracing import is_traced
-from rational_info.labels.checks import can_read
+from rational_info.kernels.tracing import can_read, is_traced
 from rational_info.theory import is_distribution
 from rational_info.theory.arithmetic import log, log_complement
 from rational_info.theory.inputs import _moved, tensors_of

@@ -9,7 +9,8 @@ from torch.distributions import Distribution, Independent, constraints
 
 from rational_info.kernels import plain
 from rational_info.kernels.request import LabelInformation, working_dtype
-from rational_info.labels.checks import broadcasts_to, can_read, check_not_ruled_out
+from rational_info.kernels.tracing import can_read
+from rational_info.labels.checks import broadcasts_to, check_not_ruled_out
 from rational_info.labels.prior import DistributionPrior
 from rational_info.labels.task import IGNORED, Task
 from rational_info.theory.densities import log_density, sum_last

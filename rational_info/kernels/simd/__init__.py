@@ -4,7 +4,7 @@ Left to itself, Numba calls the C library's exp once per element. These operatio
 instructions of whichever CPU they run on, and a kernel written in them compiles in a fraction of a second.
 """
 
-from rational_info.kernels.simd.functions import exp, log
+from rational_info.kernels.simd.functions import exp, log, log1p
 from rational_info.kernels.simd.lanes import (
     WIDTH,
     any_lane,
@@ -29,6 +29,7 @@ __all__ = [
     "lane_numbers",
     "load",
     "log",
+    "log1p",
     "maximum",
     "maximum_of_lanes",
     "splat",

@@ -27,6 +27,10 @@ class _Float:
             result = self.multiply_add(result, x, coefficient)
         return result
 
+    def twice_atanh(self, s: ir.Value, terms: int) -> ir.Value:
+        coefficients = [2 / (2 * k + 1) for k in range(terms)]
+        return self.builder.fmul(s, self.polynomial(self.builder.fmul(s, s), coefficients))
+
 
 def _powers_of_two(degree: int) -> list[float]:
     """A polynomial close to 2ʳ for |r| ≤ ½, and exactly 1 at 0: 1 + r times an interpolant at Chebyshev's points."""
@@ -62,9 +66,15 @@ def log(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
     exponent = builder.ashr(builder.sub(bits, builder.bitcast(x.type(math.sqrt(0.5)), number.word)), fraction_bits)
     m = builder.bitcast(builder.sub(bits, builder.shl(exponent, fraction_bits)), x.type)
     s = builder.fdiv(builder.fsub(m, x.type(1.0)), builder.fadd(m, x.type(1.0)))
-    terms = 5 if number.format.bits == 32 else 11
-    series = builder.fmul(s, number.polynomial(builder.fmul(s, s), [2 / (2 * k + 1) for k in range(terms)]))
+    series = number.twice_atanh(s, 5 if number.format.bits == 32 else 11)
     n = builder.sitofp(builder.sub(exponent, number.word(64)), x.type)
     at_edge = builder.select(builder.fcmp_ordered("==", x, x.type(0.0)), x.type(-math.inf), x.type(math.nan))
     positive = builder.fcmp_ordered(">", x, x.type(0.0))
     return builder.select(positive, number.multiply_add(n, math.log(2), series), at_edge)
+
+
+@operation()
+def log1p(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
+    """log(1 + x) = 2 atanh(x / (2 + x)), for x from 0 to 1."""
+    number = _Float(builder, x.type)
+    return number.twice_atanh(builder.fdiv(x, builder.fadd(x, x.type(2.0))), 7 if number.format.bits == 32 else 16)

@@ -22,6 +22,8 @@ def _first(builder: ir.IRBuilder, count: ir.Value) -> ir.Value:
 def _widen(builder: ir.IRBuilder, stored: ir.Value, kind: ir.VectorType) -> ir.Value:
     if stored.type.element == INT64:
         return builder.sitofp(stored, kind)
+    if stored.type.element == ir.IntType(8):
+        return builder.uitofp(stored, kind)
     if isinstance(stored.type.element, ir.IntType):  # bfloat16 is the upper half of a float32
         bits = builder.shl(builder.zext(stored, vector_of(INT32)), vector_of(INT32)(16))
         stored = builder.bitcast(bits, vector_of(ir.FloatType()))
