@@ -21,6 +21,7 @@ _PRINTED_SUSPECTS = 10
 
 def audit(
     file: inputs.File,
+    task: inputs.Task = "multiclass",
     logits: inputs.Logits = False,
     label: inputs.Label = None,
     id: inputs.Id = None,
@@ -28,12 +29,13 @@ def audit(
     image: inputs.Image = None,
     score: inputs.Score = None,
     classes: inputs.Classes = None,
+    ignore_index: inputs.IgnoreIndex = -100,
     samples: inputs.Samples = None,
     out: inputs.Out = None,
     answers: inputs.Answers = None,
     same_ids: inputs.SameIds = False,
     export: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Also write every corrected label, as .csv or .parquet.")
+        Path | None, typer.Option(metavar="FILE", help="Also write every corrected label, as .csv, .parquet or .npz.")
     ] = None,
 ) -> None:
     """Find the wrong labels in a file of predictions, and write suspects.csv and report.html."""
@@ -42,8 +44,9 @@ def audit(
         if answers and not answers.exists():
             raise InputError(f"Cannot read {answers}: there is no such file. Check the name given to --answers.")
         results.check_targets(out, export, [file, samples, answers])
+        columns = {"label": label, "id": id, "text": text, "image": image, "score": score}
         source = inputs.read(
-            file, classes, logits=logits, label=label, id=id, text=text, image=image, score=score, samples=samples
+            file, classes, task=task, logits=logits, ignore_index=ignore_index, samples=samples, **columns
         )
         _, given = inputs.saved_answers(source, answers or inputs.default_answers(file, out), same_ids)
         result = results.write(file, source, given, out, export)
@@ -54,7 +57,9 @@ def audit(
 
 
 def _print_result(result: "Audit", source: "Source", answers: "list[Answer]") -> None:
-    from rational_info.report.cards import cards
+    import pandas as pd
+
+    from rational_info.report.cards import cards, headings
     from rational_info.review.answers import dropped_ids
 
     stdout.print(f"\n{result.verdict()}", style="bold")
@@ -63,13 +68,14 @@ def _print_result(result: "Audit", source: "Source", answers: "list[Answer]") ->
     ids = result.flagged_ids[:_PRINTED_SUSPECTS]
     if not len(ids):
         return
-    numbers = (Column(heading, justify="right") for heading in ("Wrong", "Bits"))
-    names = (Column(heading, overflow="fold") for heading in ("Id", "Label", "Likely"))
-    table = Table(*names, *numbers, "Advice", box=box.SIMPLE_HEAD)
-    shown = source.with_contents(result.suspects(len(ids)))
+    columns = (
+        Column(heading, justify="right") if heading in ("Wrong", "Bits") else Column(heading, overflow="fold")
+        for heading in headings(result)
+    )
+    table = Table(*columns, box=box.SIMPLE_HEAD)
+    shown = source.with_contents(pd.DataFrame({"id": ids}))
     if with_text := "text" in shown:
-        table.add_column("Text", max_width=max(12, stdout.width - 62), no_wrap=True)
+        table.add_column("Text", max_width=max(12, stdout.width - (62 if result.one_label_each else 80)), no_wrap=True)
     for row, card in enumerate(cards(result, ids, dropped=dropped_ids(answers))):
-        cells = [card.id, card.label, card.alternative, card.chance, card.bits, card.status]
-        table.add_row(*map(plain, cells + ([shown["text"].iloc[row]] if with_text else [])))
+        table.add_row(*map(plain, card.cells + ([shown["text"].iloc[row]] if with_text else [])))
     stdout.print(table)

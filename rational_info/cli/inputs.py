@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -19,18 +19,26 @@ def _column(name: str, holds: str) -> Any:
 
 
 File = Annotated[Path, typer.Argument(metavar="FILE", help="A saved record or its folder, .npz, Parquet or CSV.")]
+Task = Annotated[
+    Literal["multiclass", "multilabel", "regression"],
+    typer.Option(help="What a label is: a class (of a sample, token or pixel), any number of tags, or a number."),
+]
 Logits = Annotated[bool, typer.Option("--logits", help="The predictions are logits, not probabilities.")]
 Label = Annotated[str | None, _column("label", "labels")]
 Id = Annotated[str | None, _column("id", "ids")]
 Text = Annotated[str | None, _column("text", "text to show")]
 Image = Annotated[str | None, _column("image", "images or their paths")]
 Score = Annotated[
-    str | None, typer.Option(metavar="COLUMN", help="For two classes: the one column that scores the second of them.")
+    str | None,
+    typer.Option(
+        metavar="COLUMN", help="The one column of predictions: of a regression, or for the second of two classes."
+    ),
 ]
 Classes = Annotated[
     str | None,
     typer.Option(metavar="A,B,...", help="The class columns, such as 'prob_*'; or the classes, in order."),
 ]
+IgnoreIndex = Annotated[int, typer.Option(metavar="N", help="The label that stands for no label, such as 255.")]
 Samples = Annotated[
     Path | None, typer.Option(metavar="FILE", help="A table or .npz with each id's text or image, if FILE has none.")
 ]
@@ -70,16 +78,17 @@ def read(file: Path, classes: str | None, **options: Any) -> "Source":
 
 def saved_answers(source: "Source", path: Path, same_ids: bool) -> "tuple[AnswerLog, list[Answer]]":
     """The saved answers, and those of them that fit this file."""
-    from rational_info.review.answers import AnswerLog
+    from rational_info.review.answers import AnswerLog, is_reviewable
 
     if same_ids and not os.path.exists(path):
         raise InputError(f"There are no answers in {path} for --same-ids to use. Name their file with --answers.")
-    log = AnswerLog(path, source.fingerprint, same_ids)
+    # Hashing is most of the work where a file has many pixels, and no answer is about those.
+    log = AnswerLog(path, source.fingerprint if is_reviewable(source.audit) else "", same_ids)
     fitting = log.fitting(source.audit)
     if log.answers:
         used, unfit = sum(answer.action != "skip" for answer in fitting), len(log.answers) - len(fitting)
         left_out = f"; left out {unfit:,} whose sample is gone or has another label" if unfit else ""
         stdout.print(plain(f"Using {used:,} answer{'s' * (used != 1)} from {log.path}{left_out}"))
-    else:
+    elif is_reviewable(source.audit):
         stdout.print(plain(f"No answers yet in {log.path}"), style="dim")
     return log, fitting

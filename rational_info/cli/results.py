@@ -17,8 +17,8 @@ SUSPECTS, REPORT = "suspects.csv", "report.html"
 
 def check_targets(out: Path, export: Path | None, read: list[Path | None]) -> None:
     """Nothing that is written may replace a file that is `read`."""
-    if export and export.suffix.lower() not in (".csv", ".parquet"):
-        raise InputError(f"Cannot tell the format of {export}. Give --export a name that ends in .csv or .parquet.")
+    if export and export.suffix.lower() not in (".csv", ".parquet", ".npz"):
+        raise InputError(f"Cannot tell the format of {export}. End the name in .csv or .parquet (for arrays, .npz).")
     results = [out / SUSPECTS, out / REPORT]
     checks = [(result, "--out", read) for result in results] + [(export, "--export", [*read, *results])]
     for target, option, others in checks:
@@ -31,17 +31,19 @@ def write(file: Path, source: "Source", answers: "list[Answer]", out: Path, expo
     """Write the audit after these answers, and return it."""
     with stdout.status("Writing"):
         from rational_info.report.document import render_report
-        from rational_info.report.sheets import corrections, to_csv, write_table
+        from rational_info.report.sheets import corrections, suspects, to_csv, write_arrays, write_table
         from rational_info.review.answers import dropped_ids, with_answers, with_drops
 
         result = with_answers(source.audit, answers)
         contents = {
-            SUSPECTS: to_csv(source.with_contents(with_drops(result.suspects(), answers))),
+            SUSPECTS: to_csv(source.with_contents(with_drops(suspects(result, source.samples), answers))),
             REPORT: render_report(
                 result, source.samples, title=f"Label audit of {file.name}", dropped=dropped_ids(answers)
             ),
         }
-        if export:
+        if export and export.suffix.lower() == ".npz":
+            write_arrays(result, export)
+        elif export:
             write_table(with_drops(corrections(result, source.base_ids), answers), export)
         write_files(out, contents)
     return result

@@ -12,6 +12,7 @@ from rational_info.files import check_writable
 
 def review(
     file: inputs.File,
+    task: inputs.Task = "multiclass",
     logits: inputs.Logits = False,
     label: inputs.Label = None,
     id: inputs.Id = None,
@@ -19,6 +20,7 @@ def review(
     image: inputs.Image = None,
     score: inputs.Score = None,
     classes: inputs.Classes = None,
+    ignore_index: inputs.IgnoreIndex = -100,
     samples: inputs.Samples = None,
     out: inputs.Out = None,
     answers: inputs.Answers = None,
@@ -30,13 +32,15 @@ def review(
     answers = answers or inputs.default_answers(file, out)
     with short_errors():
         results.check_targets(out, None, [file, samples, answers])
+        columns = {"label": label, "id": id, "text": text, "image": image, "score": score}
         source = inputs.read(
-            file, classes, logits=logits, label=label, id=id, text=text, image=image, score=score, samples=samples
+            file, classes, task=task, logits=logits, ignore_index=ignore_index, samples=samples, **columns
         )
-        from rational_info.review.answers import sole_writer
+        from rational_info.review.answers import check_reviewable, sole_writer
         from rational_info.review.server import listening
         from rational_info.review.session import Session
 
+        check_reviewable(source.audit, "The review page asks about one label a sample")
         check_writable(out)
         with sole_writer(answers):
             log, _ = inputs.saved_answers(source, answers, same_ids)

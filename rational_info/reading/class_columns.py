@@ -33,7 +33,7 @@ def class_columns(table: Table, labels: Labels, free: list[str], chosen: Sequenc
         raise table.error(
             f"no column of numbers is named after the labels ({listed(labels.keys)}), so their order is unknown. "
             f"The columns are {listed(table.columns)}. Name one after each class or, if they are numbered, give the "
-            "classes in that order with --classes."
+            "classes in that order with --classes. For tags or numbers, add --task multilabel or --task regression."
         )
     classes = named or {name: spelling(name) for name in numeric}
     # A column that no label names is either a class without samples or something else, such as a weight.
@@ -50,13 +50,26 @@ def class_columns(table: Table, labels: Labels, free: list[str], chosen: Sequenc
     return {name: value for name, value in classes.items() if name not in extras}
 
 
+def tag_columns(table: Table, tags: Labels, free: list[str], chosen: Sequence[str], logits: bool) -> dict[str, str]:
+    """As `class_columns`. Tags have no sum to tell their columns by, so a bare name must be among the `tags`."""
+    if chosen:
+        return class_columns(table, tags, free, chosen, logits)
+    named = _named_after_labels(table, list(table.numeric(free, tags.row_count)), tags, logits)
+    if not named:
+        raise table.error(
+            f"no column of numbers is named after the tags ({listed(tags.keys)}). The columns are "
+            f"{listed(table.columns)}. Name one after each tag, such as 'prob_cat'."
+        )
+    return {name: tag for name, tag in named.items() if tag != spelling(name) or key(tag) in tags.keys}
+
+
 def _numbered_columns(
     table: Table, labels: Labels, free: list[str], classes: Sequence[str], logits: bool
 ) -> dict[str, str]:
     """Columns such as `p0`, `p1`, ..., with these classes in the order of their numbers."""
     by_number = {str(number): name for number, name in enumerate(classes)}
     counting = replace(labels, codes=np.arange(len(classes)), spellings=list(by_number))
-    columns = _named_after_labels(table, list(table.numeric(free, len(labels))), counting, logits)
+    columns = _named_after_labels(table, list(table.numeric(free, labels.row_count)), counting, logits)
     if sorted(columns.values()) != sorted(by_number):
         raise table.error(
             f"no column is called {listed(classes)}, and it has no {len(classes)} numbered columns to give those "
@@ -128,7 +141,8 @@ def _beyond_a_sum_of_one(table: Table, tried: dict[str, np.ndarray], doubtful: l
     if np.median(np.abs(excess)) > 0.02 + _ROUNDING * len(values) / 2 and len(values) > 1:
         raise table.error(
             f"the columns {listed(values)} are not probabilities that sum to 1 in each row. If they are logits, "
-            "add --logits. Otherwise name a column for every class with --classes, or a binary task's with --score."
+            "add --logits. Otherwise name a column for every class with --classes, or a binary task's with --score. "
+            "For tags or numbers, add --task multilabel or --task regression."
         )
     return extras
 

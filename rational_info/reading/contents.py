@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -10,10 +10,11 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from rational_info.reading.table import Table, as_text, quoted
+from rational_info.reading.table import Table, as_list, as_text, quoted
 
 IDS = ("id", "ids", "sample_id")
 TEXTS = ("text", "texts", "sentence")
+WORDS = ("tokens", "words")
 IMAGES = ("image", "images", "image_path", "img", "path", "paths", "filepath", "file_path", "filename", "file")
 
 
@@ -25,6 +26,7 @@ class Contents:
     id: str | None
     text: str | None
     image: str | None
+    has_words: bool = False
 
     @classmethod
     def of(
@@ -46,10 +48,14 @@ class Contents:
     def shown(self) -> list[str]:
         return [name for name in (self.text, self.image) if name is not None]
 
+    def of_words(self, chosen: str | None) -> Self:
+        """For labels of tokens, a list of them is better than the text."""
+        return replace(self, text=self.table.find((*WORDS, *TEXTS), chosen), has_words=True)
+
     def check_length(self, rows: int) -> None:
         for name in self.roles.values():
             shape = self.table[name].shape
-            if (shape[:1] if name == self.image else shape) != (rows,):
+            if (shape[:1] if name == self.image or (self.has_words and name == self.text) else shape) != (rows,):
                 raise self.table.error(f"{quoted(name)} has shape {shape} for {rows} samples. Save one for each.")
 
     @cached_property
@@ -84,18 +90,33 @@ class Contents:
         """These samples' `text` and the paths of their `image`, where the table has them."""
         rows, cells = self.index.get_indexer(ids), {}
         if self.text is not None:
-            cells["text"] = self.table[self.text][rows]
+            texts = self.table[self.text][rows]
+            if self.has_words:
+                texts = np.array(
+                    [text if isinstance(text, str) else " ".join(text) for text in map(_words, texts)], object
+                )
+            cells["text"] = texts
         if self.image is not None and pd.api.types.infer_dtype(paths := self.table[self.image][rows]) == "string":
             cells["image"] = paths
         return {role: as_text(values).fillna("").to_numpy(object) for role, values in cells.items()}
 
     def sample(self, id: Any) -> dict[str, Any]:
         """The text and image of one sample. A path starts from the table's folder or the working one."""
-        image = None if self.image is None else self.table[self.image][self.index.get_loc(id)]
+        row = self.index.get_loc(id)
+        image = None if self.image is None else self.table[self.image][row]
         if isinstance(image, dict):  # how Hugging Face datasets store one
             image = image.get("bytes") or image.get("path")
         if isinstance(image, str):
             path = Path(image.strip().replace("\\", "/"))
             beside = self.table.path.parent / path
             image = beside if os.path.isfile(beside) else path
+        if self.has_words and self.text is not None:
+            return {"text": _words(self.table[self.text][row]), "image": image}
         return {"text": self.cells([id]).get("text", [None])[0], "image": image}
+
+
+def _words(cell: Any) -> list[str] | str:
+    if isinstance(cell, np.ndarray):
+        return [word.decode(errors="replace") if isinstance(word, bytes) else str(word) for word in cell.tolist()]
+    text = "" if pd.isna(cell) else str(cell).strip()
+    return (text[1:2] in ("'", '"') and as_list(text)) or text

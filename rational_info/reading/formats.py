@@ -102,12 +102,13 @@ def _unpacked_size(metadata: pq.FileMetaData) -> int:
 
 
 def _as_array(column: pa.ChunkedArray) -> np.ndarray:
-    """Lists of numbers that all have one length become a matrix."""
-    is_list = pa.types.is_nested(column.type) and hasattr(column.type, "value_type")
-    if is_list and pa.types.is_floating(column.type.value_type):
-        lengths = pc.unique(pc.list_value_length(column))
-        if len(lengths) == 1 and not column.null_count:
-            return pc.list_flatten(column).to_numpy().reshape(len(column), lengths[0].as_py())
+    """Lists of numbers that all have one length become a matrix, and lists of such lists a matrix for each row."""
+    if hasattr(column.type, "value_type") and pa.types.is_nested(column.type) and not column.null_count:
+        items, lengths = pc.list_flatten(column), pc.list_value_length(column).to_numpy()
+        if pa.types.is_floating(items.type) and len(np.unique(lengths)) == 1:
+            return items.to_numpy().reshape(len(column), lengths[0])
+        if pa.types.is_nested(items.type) and (rows := _as_array(items)).ndim == 2:
+            return np.fromiter(np.split(rows, lengths.cumsum()[:-1]), object)
     return column.to_pandas().to_numpy()
 
 

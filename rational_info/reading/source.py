@@ -6,21 +6,29 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from rational_info.detection import Audit, audit
+from rational_info.detection.assessment import Task
 from rational_info.errors import InputError
-from rational_info.reading.contents import IDS, IMAGES, TEXTS, Contents
+from rational_info.reading.contents import IDS, IMAGES, TEXTS, WORDS, Contents
 from rational_info.reading.formats import is_record, read_table
-from rational_info.reading.labels import Labels
-from rational_info.reading.predictions import read_predictions
+from rational_info.reading.labels import NO_LABEL, Labels
+from rational_info.reading.places import has_places, read_places
+from rational_info.reading.predictions import Predictions, read_predictions
+from rational_info.reading.regression import PREDICTIONS, read_regression
 from rational_info.reading.table import Table, key, listed, quoted
+from rational_info.reading.tags import read_tags
 from rational_info.recording.record import Record
+from rational_info.report.cards import kind
 
-_LABELS = ("label", "labels", "given_label", "noisy_label", "target", "targets", "class", "y", "y_true", "label_ids")
+_LABELS = (
+    *("label", "labels", "given_label", "noisy_label", "target", "targets", "class", "y", "y_true", "label_ids"),
+    *("tags", "ner_tags", "mask", "masks", "actual"),
+)
 _HASHED_AT_A_TIME = 1 << 12
 
 
@@ -28,6 +36,7 @@ _HASHED_AT_A_TIME = 1 << 12
 class Options:
     """What a file does not say for itself. Each is the command's option of the same name."""
 
+    task: Task = "multiclass"
     logits: bool = False
     label: str | None = None
     id: str | None = None
@@ -35,6 +44,7 @@ class Options:
     image: str | None = None
     score: str | None = None
     classes: tuple[str, ...] = ()
+    ignore_index: int = NO_LABEL
     samples: Path | None = None
 
 
@@ -89,58 +99,112 @@ def read_source(path: Path, options: Options) -> Source:
         return source
     ids, by = (source.audit.ids, "id") if source.base_ids is None else (source.base_ids, "base_id")
     description = f"{source.description}; samples in {options.samples}, by {by}"
-    return replace(source, description=description, contents=_separate_contents(options.samples, options, ids))
+    contents = _separate_contents(options.samples, options, ids, has_words=kind(source.audit) == "tokens")
+    return replace(source, description=description, contents=contents)
 
 
 def _from_record(path: Path, options: Options) -> Source:
     of_samples = options.id or options.text or options.image
-    if options.logits or options.label or options.score or (of_samples and not options.samples):
+    of_columns = options.logits or options.label or options.score or options.ignore_index != NO_LABEL
+    if of_columns or (of_samples and not options.samples):
         raise InputError(f"{path} is a record, which has no columns to choose. Give only --classes and --samples.")
     try:
         record = Record.load(path)
         result = record.audit(classes=list(options.classes) or None)
     except (OSError, ValueError) as error:
         raise InputError(str(error)) from error
-    description = f"a record of {len(record):,} samples in {record.num_classes:,} classes"
+    if options.task not in ("multiclass", result.task):
+        raise InputError(f"{path} is the record of a {result.task} task. Leave out --task.")
+    description = f"a record of {_size(result)}"
     data = [record.ids, record.labels, np.array(result.class_names), record.history]
     return Source(result, description, None, data, record.base_ids)
 
 
+class _Given(NamedTuple):
+    """What `ri.audit` takes but the ids, where the predictions were found, and the arrays that identify the data."""
+
+    arguments: dict[str, Any]
+    origin: str
+    data: list[np.ndarray]
+
+    @classmethod
+    def of(cls, labels: Any, predictions: Predictions, **arguments: Any) -> "_Given":
+        values, logits, classes, origin = predictions
+        arguments |= {"labels": labels, "logits" if logits else "probs": values, "classes": classes}
+        data = [] if isinstance(labels, list) else [labels, np.array(classes), values]  # sentences have no answers
+        return cls(arguments, f"{'logits' if logits else 'probabilities'} in {origin}", data)
+
+
 def _from_table(path: Path, options: Options) -> Source:
+    _check_options(options)
     landmarks = _keys([options.label]) or set(_LABELS) - {"y"}  # a "y" may be a yes in a row of data
-    table = read_table(path, landmarks, landmarks | _content_keys(options))
-    if (label := table.find(_LABELS, options.label)) is None:
-        raise table.error(f"no column is called 'label'. Choose one of {listed(table.columns)} with --label.")
-    labels = Labels.of(table, label)
-    if not labels.keys:
+    predicted = {*PREDICTIONS, *_keys([options.score])} if options.task == "regression" else set()
+    table = read_table(path, landmarks | predicted, (set() if predicted else landmarks) | _content_keys(options))
+    label = table.find(_LABELS, options.label)
+    if label is None and options.task != "multilabel":
+        raise table.error(
+            f"no column is called 'label'. Choose one of {listed(table.columns)} with --label. If each tag has a "
+            "column, add --task multilabel."
+        )
+    is_places = options.task == "multiclass" and has_places(table, list(table.columns), options.logits)
+    labels = (
+        Labels.of(table, str(label), options.ignore_index) if options.task == "multiclass" and not is_places else None
+    )
+    if labels is not None and not labels.keys:
         raise table.error(f"column {quoted(label)} holds no label. Choose another with --label.")
-    shown = (None, None) if options.samples else (options.text, options.image)
-    contents = Contents.of(table, options.id, *shown, classes=labels.keys)
-    contents.check_length(len(labels))
-    roles = {"labels": label, **contents.roles}
+    text, image = (None, None) if options.samples else (options.text, options.image)
+    contents = Contents.of(table, options.id, text, image, classes=() if labels is None else labels.keys)
+    if is_places and table[str(label)].ndim <= 2:
+        contents = contents.of_words(text)
+    roles = ({} if label is None else {"labels": label}) | contents.roles
     free = [name for name in table.columns if name not in roles.values()]
-    predictions = read_predictions(table, labels, free, options.classes, options.score, options.logits)
-    given, classes = labels.matched(predictions.classes)
+    given = _given(table, label, labels, free, options)
+    contents.check_length(len(given.arguments["labels"]))
     ids = None if contents.id is None else contents.ids
-    values: dict[str, Any] = {"logits" if predictions.logits else "probs": predictions.values}
     try:
-        result = audit(given, **values, ids=ids, classes=classes)
+        result = audit(**given.arguments, task=options.task, ids=ids)
     except ValueError as error:
         raise table.error(_reworded(str(error), table)) from error
-    facts = [
-        f"{len(labels):,} samples in {len(classes):,} classes",
-        f"{'logits' if predictions.logits else 'probabilities'} in {predictions.origin}",
-        *(f"{role} in {quoted(name)}" for role, name in roles.items()),
-    ]
+    facts = [_size(result), given.origin, *(f"{role} in {quoted(name)}" for role, name in roles.items())]
     if ids is None:
         facts.append("ids are positions from 0")
-    data = [result.ids, given, np.array(classes), predictions.values]
-    return Source(result, "; ".join(facts), contents if contents.shown else None, data)
+    return Source(result, "; ".join(facts), contents if contents.shown else None, [result.ids, *given.data])
 
 
-def _separate_contents(path: Path, options: Options, ids: np.ndarray) -> Contents:
+def _check_options(options: Options) -> None:
+    if options.task == "regression" and (options.logits or options.classes or options.ignore_index != NO_LABEL):
+        raise InputError("A regression takes none of --logits, --classes and --ignore-index. Leave them out.")
+    if options.task == "multilabel" and options.score:
+        raise InputError("--score names one column. For tags, name theirs with --classes, such as 'prob_*'.")
+
+
+def _given(table: Table, label: str | None, labels: Labels | None, free: list[str], options: Options) -> _Given:
+    """`labels` are there if each sample has one class."""
+    chosen = (free, options.classes, options.logits, options.ignore_index)
+    if options.task == "multilabel":
+        return _Given.of(*read_tags(table, label, *chosen))
+    if options.task == "regression":
+        values, predictions, data, origin = read_regression(table, str(label), options.score)
+        return _Given({"labels": values, "predictions": predictions}, f"predictions in {origin}", [values, *data])
+    if labels is None:
+        return _Given.of(*read_places(table, str(label), *chosen), ignore_index=options.ignore_index)
+    predictions = read_predictions(table, labels, free, options.classes, options.score, options.logits)
+    given, classes = labels.matched(predictions.classes)
+    return _Given.of(given, predictions._replace(classes=classes))
+
+
+def _size(result: Audit) -> str:
+    shown, count = kind(result), len(result.class_names)
+    if shown in ("numbers", "tags"):
+        return f"{len(result):,} samples {f'with {count:,} tags' if shown == 'tags' else 'of a regression'}"
+    return f"{len(result):,} samples{'' if shown == 'classes' else f' of {shown}'} in {count:,} classes"
+
+
+def _separate_contents(path: Path, options: Options, ids: np.ndarray, has_words: bool) -> Contents:
     table = read_table(path, _content_keys(options), _content_keys(options))
     contents = Contents.of(table, options.id, options.text, options.image)
+    if has_words:
+        contents = contents.of_words(options.text)
     if not contents.shown:
         raise table.error(f"it has no 'text' or 'image'. Choose one of {listed(table.columns)} with --text or --image.")
     contents.check_length(len(np.atleast_1d(table[contents.shown[0]])))
@@ -158,7 +222,7 @@ def _separate_contents(path: Path, options: Options, ids: np.ndarray) -> Content
 
 
 def _content_keys(options: Options) -> set[str]:
-    return {*IDS, *TEXTS, *IMAGES} | _keys([options.id, options.text, options.image])
+    return {*IDS, *TEXTS, *WORDS, *IMAGES} | _keys([options.id, options.text, options.image])
 
 
 def _keys(names: Iterable[str | None]) -> set[str]:
@@ -168,4 +232,5 @@ def _keys(names: Iterable[str | None]) -> set[str]:
 def _reworded(message: str, table: Table) -> str:
     """`ri.audit` counts rows from 0, and its remedies are keyword arguments."""
     message = re.sub(r"\brow (\d+)", lambda match: table.place(int(match[1])), message)
-    return message[0].lower() + message[1:].replace("logits= in place of probs=", "--logits")
+    message = message.replace("logits= in place of probs=", "--logits").replace("ignore_index", "--ignore-index")
+    return message[0].lower() + message[1:]

@@ -1,8 +1,11 @@
 """Named columns, whatever file they came from, and the spellings that count as the same."""
 
+import ast
+import json
 import re
 import unicodedata
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -16,6 +19,7 @@ from rational_info.errors import InputError
 UNNAMED = "Unnamed: "  # as pandas calls a column with no heading
 SCORE_WORDS = "(?:p|prob|proba|probability|pred|prediction|score|logit)"
 _ROWS_TRIED = 500
+_ITEM = re.compile(r"""(?:np\.\w+\()?(?:('(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")|([^\s,;()]+))""")
 _LISTED = 8
 _LONGEST_QUOTED = 60
 
@@ -89,6 +93,21 @@ def as_text(cells: np.ndarray) -> pd.Series:
     if pd.api.types.infer_dtype(cells) == "bytes":
         text = text.str.decode("utf-8", "backslashreplace")
     return text.astype("string").str.strip()
+
+
+def as_list(text: str) -> list[str] | None:
+    """The items of a list as Python, NumPy or JSON writes it, which is how a DataFrame's reach CSV. Else None."""
+    if text[:1] + text[-1:] not in ("[]", "()", "{}"):
+        return None
+    items = [match[1] or match[2] for match in _ITEM.finditer(text[1:-1])]
+    return [_unquoted(item) for item in items]
+
+
+def _unquoted(item: str) -> str:
+    with suppress(ValueError, SyntaxError):
+        if item[0] in "'\"":
+            return json.loads(item) if item[0] == '"' else ast.literal_eval(item)
+    return item
 
 
 def numbers(cells: np.ndarray, dtype: type = np.float32) -> np.ndarray:

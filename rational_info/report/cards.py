@@ -1,51 +1,108 @@
-"""An audit's samples as a page or a terminal shows them: by class name, with their image or text."""
+"""An audit's samples as a page or a terminal shows them: what is in doubt, by name, with their image or text."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 import numpy as np
-import pandas as pd
 
 from rational_info.detection import Audit
+from rational_info.report._sample import Sample, sample_of
+from rational_info.report.doubts import Change, axes, chance, change, changes_by_pair, doubted, worst_first
 from rational_info.report.samples import Preview, Previews
+
+_MOST_CHANGES = 6
+_MOST_TAGS = 12
+
+Kind = Literal["classes", "tokens", "pixels", "tags", "numbers"]
 
 
 @dataclass(frozen=True)
 class Card:
+    """`changes` are the worst of the sample's doubts, and `more` counts the rest. `tags` are those it was given."""
+
     id: str
-    label: str
-    alternative: str
+    changes: list[Change]
+    more: int
+    tags: str
     chance: str
     bits: str
     status: str
     preview: Preview
 
+    @property
+    def cells(self) -> list[str]:
+        """The card as a row of plain text under `headings`, with its worst change."""
+        worst = self.changes[0]
+        middle = [worst.label, worst.alternative]
+        if others := len(self.changes) + self.more - 1:
+            middle = [f"{worst.where} (+{others:,} more)", *middle]
+        elif worst.where:
+            middle = [worst.where, *middle]
+        if self.tags:
+            edits = [f"−{tag.label}" if tag.label else f"+{tag.alternative}" for tag in self.changes]
+            middle = [self.tags, ", ".join(edits + ["…"] * bool(self.more))]
+        return [self.id, *middle, self.chance, self.bits, self.status]
+
+
+def kind(audit: Audit) -> Kind:
+    if audit.task != "multiclass":
+        return "tags" if audit.task == "multilabel" else "numbers"
+    return "classes" if audit.one_label_each else "tokens" if axes(sample_of(audit, audit.ids[0])) == 1 else "pixels"
+
+
+def headings(audit: Audit) -> list[str]:
+    middle = ["Label", "Predicted" if audit.task == "regression" else "Likely"]
+    if audit.task == "multilabel":
+        middle = ["Tags", "Likely change"]
+    elif not audit.one_label_each:
+        middle = ["Where", *middle]
+    return ["Id", *middle, "Wrong", "Bits", "Advice"]
+
 
 def cards(audit: Audit, ids: Any, previews: Previews | None = None, dropped: Collection[Any] = ()) -> list[Card]:
-    """`dropped` are the ids of samples that no class fits."""
-    rows = audit.rows(ids)
-    labels, alternatives = (class_names(audit, values[rows]) for values in (audit.labels, audit.alternative))
-    return [
-        Card(
-            id=str(audit.ids[row]),
-            label=label,
-            alternative="no class" if audit.ids.item(row) in dropped else alternative,
-            chance=_chance(audit.p_wrong[row], audit.reviewed[row]),
-            bits=f"{audit.predictive[row]:.1f}".replace("-", "−").replace("inf", "∞"),
-            status="confirmed" if audit.reviewed[row] and audit.flagged[row] else str(audit.advice[row]),
-            preview=Preview() if previews is None else previews[audit.ids.item(row)],
+    """`dropped` are the ids of samples that no label fits."""
+    shown, found = kind(audit), []
+    for row in audit.rows(ids):
+        id = audit.ids.item(row)
+        sample = sample_of(audit, id)
+        rows = doubted(sample)
+        worst = rows[sample.p_wrong[rows].argmax()]
+        if shown == "pixels":
+            changes = changes_by_pair(audit, sample, rows)
+            count = len(changes)
+        else:
+            changes = [change(audit, sample, at) for at in worst_first(sample, rows)[:_MOST_CHANGES]]
+            count = len(rows)
+        if id in dropped:
+            changes = [replace(changes[0], alternative="no value" if shown == "numbers" else "no class")]
+        card = Card(
+            id=str(id),
+            changes=changes[:_MOST_CHANGES],
+            more=max(count - _MOST_CHANGES, 0),
+            tags=_tags(audit, sample) if shown == "tags" else "",
+            chance=chance(sample.p_wrong[worst], sample.reviewed[worst]),
+            bits=f"{sample.predictive[rows].min():.1f}".replace("-", "−").replace("inf", "∞"),
+            status=_status(sample, rows),
+            preview=Preview() if previews is None else _preview(previews, shown, id, audit, sample),
         )
-        for row, label, alternative in zip(rows, labels, alternatives, strict=True)
-    ]
+        found.append(card)
+    return found
 
 
-def class_names(audit: Audit, labels: np.ndarray) -> list[str]:
-    return [audit.class_names[column] for column in pd.Index(audit.classes).get_indexer(labels)]
+def _preview(previews: Previews, shown: Kind, id: Any, audit: Audit, sample: Sample) -> Preview:
+    if shown == "tokens":
+        return previews.of_tokens(id, audit, sample)
+    return previews.of_pixels(id, audit, sample) if shown == "pixels" else previews[id]
 
 
-def _chance(p: float, answered: bool) -> str:
-    """Rounding must not pass belief off as certainty."""
-    if answered or 0.005 < p < 0.995:
-        return f"{p:.0%}"
-    return ">99%" if p > 0.5 else "<1%"
+def _status(sample: Sample, doubts: np.ndarray) -> str:
+    if not sample.flagged[doubts].any():
+        return "keep"
+    return "confirmed" if sample.reviewed[doubts].all() else "relabel" if sample.relabel[doubts].all() else "review"
+
+
+def _tags(audit: Audit, sample: Sample) -> str:
+    present = (sample.labelled & (sample.labels == 1)).reshape(len(audit.class_names), -1).any(1)
+    names = [audit.class_names[tag] for tag in np.flatnonzero(present)]
+    return ", ".join(names[:_MOST_TAGS] + ["…"] * (len(names) > _MOST_TAGS)) or "(none)"

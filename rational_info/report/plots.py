@@ -21,6 +21,7 @@ GREY = "#444444"
 
 _HISTOGRAM_BINS = 80
 _MOST_NAMED_CLASSES = 30
+_REACH = 3
 _COUNT_FORMAT = "{x:,.0f}"
 
 
@@ -30,7 +31,7 @@ def plot_histogram(bits: ArrayLike | Mapping[str, ArrayLike], *, ax: Axes | None
     Args:
         bits: A value per sample, or several such arrays by name, which are drawn over one another.
     """
-    figure, ax = _canvas(ax, "Predictive label information (bits)", "Samples (log scale)")
+    figure, ax = _canvas(ax, "Predictive label information (bits)", "Labels (log scale)")
     groups = {name: _seen(values) for name, values in (bits if isinstance(bits, Mapping) else {"": bits}).items()}
     edges = _bin_edges(np.concatenate([np.zeros(1), *groups.values()]))
     tallest = 1
@@ -138,6 +139,32 @@ def plot_map(mean: ArrayLike, variability: ArrayLike, *, ax: Axes | None = None)
     ax.axhline(0, color=GREY, linewidth=0.8, linestyle="--")
     if infinite := np.count_nonzero(np.isinf(mean) | np.isinf(variability)):
         ax.set_title(f"Not shown: {infinite:,} with infinite information", loc="right", fontsize="small")
+    return figure
+
+
+def plot_predictions(
+    labels: ArrayLike, predictions: ArrayLike, flagged: ArrayLike, *, ax: Axes | None = None
+) -> Figure:
+    """A regression's labels against its predictions, with the flagged ones marked by a cross."""
+    figure, ax = _canvas(ax, "Prediction", "Label")
+    x, y, flagged = _floats(predictions), _floats(labels), np.ravel(flagged)
+    finite = np.isfinite(x) & np.isfinite(y)
+    # A label that is off by a factor of a thousand would squeeze all the others into a line.
+    low, high = np.quantile([x[finite], y[finite]], [0.05, 0.95]) if finite.any() else (0, 0)
+    reach = _REACH * (high - low) or np.inf
+    inside = y.clip(min(low - reach, x[finite].min(initial=low)), max(high + reach, x[finite].max(initial=high)))
+    beyond = finite & (inside != y)
+    groups = [
+        ("Not flagged", finite & ~flagged, {"marker": ".", "color": BLUE, "alpha": 0.35, "markeredgewidth": 0}),
+        ("Flagged", finite & flagged & ~beyond, {"marker": "x", "color": VERMILION, "markersize": 4}),
+        ("Off the scale", beyond, {"marker": "D", "color": GREY, "markersize": 3}),
+    ]
+    for name, rows, style in groups:
+        if rows.any():
+            ax.plot(x[rows], inside[rows], linestyle="", label=name, rasterized=True, **style)  # type: ignore[arg-type]
+    ax.axline((low, low), slope=1, color=GREY, linewidth=0.8, linestyle="--")
+    if finite.any():
+        _legend_above(ax, columns=3)
     return figure
 
 

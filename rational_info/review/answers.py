@@ -1,7 +1,9 @@
 """The file of answers, as docs/review.md defines it: JSON lines that are only ever added to."""
 
 import json
+import math
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -14,12 +16,13 @@ from filelock import FileLock, Timeout
 
 from rational_info.detection import Audit
 from rational_info.errors import InputError
-from rational_info.report.cards import class_names
+from rational_info.report.cards import kind
 
 FORMAT, VERSION = "rational-info answers", 1
 ACTIONS = ("keep", "relabel", "wrong", "skip")
 _LONGEST_LINE = 1 << 20
 _MOST_MOVED = 0.1
+_NUMBER = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?")
 
 
 @dataclass(frozen=True)
@@ -68,10 +71,11 @@ class AnswerLog:
         """The answers whose sample is in the audit with the same label, and whose class still exists."""
         if not self.answers:
             return []
-        answers, classes = list(self.answers.values()), {None, *audit.class_names}
+        check_reviewable(audit, f"{self.path} holds answers about one label a sample. Move it away")
+        answers = list(self.answers.values())
         rows = pd.Index(audit.ids).get_indexer([answer.id for answer in answers])
         present = np.flatnonzero((rows >= 0) & audit.labelled[rows])
-        labels = class_names(audit, audit.labels[rows[present]])
+        labels = label_names(audit, audit.labels[rows[present]])
         now = [(answers[at], label) for at, label in zip(present, labels, strict=True)]
         # A label that was changed as its answer said is no surprise. Many others mean that the ids have moved.
         moved = sum(answer.action != "wrong" and label not in (answer.given, answer.label) for answer, label in now)
@@ -80,7 +84,8 @@ class AnswerLog:
                 f"{moved:,} of the {len(now):,} samples answered in {self.path} now have another label, so the ids "
                 "seem to name other samples. Restore the earlier ids or order, or move the answers away."
             )
-        return [answer for answer, label in now if answer.given == label and answer.label in classes]
+        same = (answer for answer, label in now if answer.given == label)
+        return [answer for answer in same if answer.label is None or label_value(audit, answer.label) is not None]
 
     def _read(self) -> None:
         try:
@@ -155,16 +160,40 @@ def sole_writer(path: Path) -> Iterator[None]:
         yield
 
 
+def is_reviewable(audit: Audit) -> bool:
+    return kind(audit) in ("classes", "numbers")
+
+
+def check_reviewable(audit: Audit, problem: str) -> None:
+    if not is_reviewable(audit):
+        raise InputError(
+            f"{problem}: this file has {kind(audit)}. Answer for those in Python, with audit.review(ids, wrong=...)."
+        )
+
+
+def label_names(audit: Audit, labels: np.ndarray) -> list[str]:
+    """Labels as answers spell them: a class's name, or a number with all its digits."""
+    if audit.task == "regression":
+        return [repr(float(label)) for label in labels]
+    return [audit.class_names[column] for column in pd.Index(audit.classes).get_indexer(labels)]
+
+
+def label_value(audit: Audit, name: str) -> Any:
+    """The inverse of `label_names`; None for what cannot be a label."""
+    if audit.task == "regression":
+        return float(name) if _NUMBER.fullmatch(name) and math.isfinite(float(name)) else None
+    return audit.classes.item(audit.class_names.index(name)) if name in audit.class_names else None
+
+
 def with_answers(audit: Audit, answers: list[Answer]) -> Audit:
     """The audit after these answers, of which skips say nothing."""
     answers = [answer for answer in answers if answer.action != "skip"]
     if not answers:
         return audit
-    values = dict(zip(audit.class_names, audit.classes.tolist(), strict=True))
     return audit.review(
         [answer.id for answer in answers],
         wrong=[answer.action != "keep" for answer in answers],
-        labels=[None if answer.label is None else values[answer.label] for answer in answers],
+        labels=[None if answer.label is None else label_value(audit, answer.label) for answer in answers],
     )
 
 
@@ -174,6 +203,8 @@ def dropped_ids(answers: list[Answer]) -> set[int | str]:
 
 def with_drops(frame: pd.DataFrame, answers: list[Answer]) -> pd.DataFrame:
     """A table of samples in which those that no class fits have the advice "drop", and no class is put forward."""
+    if not answers:
+        return frame
     dropped = frame["id"].isin(dropped_ids(answers))
     proposals = frame.columns.intersection(["suggested", "corrected_label"])
     emptied = {name: frame[name].convert_dtypes().mask(dropped) for name in proposals}

@@ -10,7 +10,7 @@ from rational_info.detection import Audit
 from rational_info.report.cards import Card, cards
 from rational_info.report.samples import Previews
 from rational_info.report.sheets import corrections
-from rational_info.review.answers import Answer, AnswerLog, with_answers, with_drops
+from rational_info.review.answers import Answer, AnswerLog, label_names, label_value, with_answers, with_drops
 
 
 class Session:
@@ -25,11 +25,14 @@ class Session:
         self._advance()
 
     def answer(self, action: str, label: str | None = None) -> None:
-        if self._card is None or label not in (None, *self.audit.class_names):
-            raise ValueError("There is no sample to answer for, or no such class.")
-        if action == "relabel" and label == self._card.label:
+        value = label_value(self.audit, label) if isinstance(label, str) else None
+        if self._card is None or (label is not None and value is None):
+            raise ValueError("There is no sample to answer for, or no such label.")
+        (given,) = label_names(self.audit, self.audit.labels[self.audit.rows([self._asking])])
+        label = None if value is None else label_names(self.audit, np.array([value]))[0]
+        if action == "relabel" and label == given:
             action, label = "keep", None
-        answer = Answer(action, self._asking, self._card.label, label)
+        answer = Answer(action, self._asking, given, label)
         self._log.add(answer)
         self.answers.append(answer)
         self._advance()
@@ -46,7 +49,8 @@ class Session:
     def state(self) -> dict[str, Any]:
         return {
             "step": self.step,
-            "sample": self._card and asdict(self._card),
+            "sample": self._card
+            and asdict(self._card) | {name: getattr(self._card.changes[0], name) for name in ("label", "alternative")},
             "latest": asdict(self.answers[-1]) | {"id": str(self.answers[-1].id)} if self.answers else None,
             "estimates": self._estimates,
             "flagged": int(self.audit.flagged.sum()),

@@ -77,7 +77,9 @@ function answer(action, label) {
 function relabelAs(typed) {
   const folded = typed.trim().toLowerCase();
   const tests = [(name) => name === typed, (name) => name.toLowerCase() === folded, (name) => name.toLowerCase().includes(folded)];
-  const matches = tests.map((test) => classes.filter(test)).find((names) => names.length) ?? [];
+  const isNumber = /^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$/.test(folded);
+  if (!classes.length && !isNumber) return fill({ error: `“${typed}” is not a number such as 1234.5.` });
+  const matches = classes.length ? tests.map((test) => classes.filter(test)).find((names) => names.length) ?? [] : [folded];
   if (matches.length !== 1) return fill({ error: `${matches.length ? "More than one class" : "No class"} matches “${typed}”.` });
   element("other").value = "";
   element("other").blur();

@@ -1,0 +1,65 @@
+"""A regression: a column of labels, one of predictions, and perhaps one of their standard deviations."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from rational_info.reading.labels import is_no_label
+from rational_info.reading.predictions import checked_numbers
+from rational_info.reading.table import Table, as_text, listed, quoted
+
+PREDICTIONS = (
+    "prediction",
+    "predictions",
+    "pred",
+    "preds",
+    "predicted",
+    "y_pred",
+    "y_hat",
+    "yhat",
+    "pred_mean",
+    "mean",
+)
+_DEVIATIONS = ("std", "stddev", "sigma", "pred_std", "prediction_std", "y_std")
+_THOUSANDS = r"[-−+]?[1-9][0-9]{0,2}(?:,[0-9]{3})+"
+
+
+def read_regression(table: Table, label: str, score: str | None) -> tuple[np.ndarray, Any, list[np.ndarray], str]:
+    """The labels, what `ri.audit` takes as `predictions`, the arrays in that, and where they were found."""
+    if (name := table.find(PREDICTIONS, score)) is None or name == label:
+        raise table.error(f"no column is called 'prediction'. Choose one of {listed(table.columns)} with --score.")
+    labels = _column(table, label, gaps=True)
+    means = _column(table, name, len(labels))
+    if (deviation := table.find(_DEVIATIONS)) is None:
+        return labels, means, [means], quoted(name)
+    deviations = _column(table, deviation, len(labels))
+    if (invalid := deviations <= 0).any():
+        place = table.place(int(invalid.argmax()))
+        raise table.error(f"column {quoted(deviation)} in {place} is not above 0. Correct it, or remove the column.")
+    normal = torch.distributions.Normal(torch.tensor(means), torch.tensor(deviations))
+    return labels, normal, [means, deviations], f"{quoted(name)}, with standard deviations in {quoted(deviation)}"
+
+
+def _column(table: Table, name: str, rows: int | None = None, *, gaps: bool = False) -> np.ndarray:
+    cells = table[name]
+    if not cells.size:
+        raise table.error("it has no rows. Save a row for each sample.")
+    if cells.ndim == 0 or cells.shape[1:] not in ((), (1,)) or rows not in (None, len(cells)):
+        raise table.error(f"{quoted(name)} has shape {cells.shape}. Save one number for each sample.")
+    cells = cells.ravel()
+    if cells.dtype.kind not in "biuf":
+        _check_commas(table, name, cells)
+    return checked_numbers(table, name, cells, np.float64, is_gap=is_no_label if gaps else None)
+
+
+def _check_commas(table: Table, name: str, cells: np.ndarray) -> None:
+    """A comma is read as a decimal one, which needs a cell in which it can be nothing else."""
+    text = as_text(cells).fillna("")
+    grouped = text.str.fullmatch(_THOUSANDS).to_numpy(bool)
+    if grouped.any() and grouped.sum() == text.str.contains(",").sum():
+        row = int(grouped.argmax())
+        raise table.error(
+            f"the comma of {quoted(cells[row])} in column {quoted(name)}, {table.place(row)}, may mark thousands or "
+            "decimals. Save the numbers with a decimal point and no separator for thousands."
+        )
