@@ -1,8 +1,9 @@
 """Time `rational-info audit`, the report and a review's answer on simulated predictions.
 
-python -m benchmarks.audit_command [ROWS ...]
+python -m benchmarks.audit_command [ROWS ...] [--images N]
 """
 
+import argparse
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +15,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
+import rational_info as ri
 from rational_info.reading import Options, read_source
 from rational_info.review.answers import AnswerLog
 from rational_info.review.session import Session
@@ -41,6 +43,7 @@ def simulate(rows: int) -> pd.DataFrame:
 
 def measure(rows: int, folder: Path) -> None:
     frame = simulate(rows)
+    folder.mkdir()
     for file, write in (folder / "data.csv", frame.to_csv), (folder / "data.parquet", frame.to_parquet):
         write(file, index=False)
         start = perf_counter()
@@ -61,7 +64,30 @@ def measure(rows: int, folder: Path) -> None:
     print(f"{rows:,} rows, from an answer to the next sample: {median(seconds):.3f} s")
 
 
+def measure_pixels(images: int, folder: Path) -> None:
+    """Masks of 512 x 512 in three classes. One in five has a square of 64 x 64 with another label."""
+    random = np.random.default_rng(0)
+    truth = random.integers(3, size=(images, 8, 8), dtype=np.int8).repeat(64, 1).repeat(64, 2)
+    labels = truth.copy()
+    labels[::5, 64:128, 64:128] = (truth[::5, 64:128, 64:128] + 1) % 3
+    noise = random.standard_normal((3, 512, 512), np.float32)
+    logits = np.empty((images, 3, 512, 512), np.float16)
+    for image, mask in enumerate(truth):
+        logits[image] = np.roll(noise, image, 1) + np.float32(6) * (mask == np.arange(3)[:, None, None])
+    audit, report = ri.audit(labels, logits=logits), folder / "report.html"
+    audit.verdict()  # an audit computes on first use
+    start = perf_counter()
+    audit.report(report, lambda id: np.moveaxis(logits[id], 0, 2))
+    print(f"{labels.size:,} pixels, report: {perf_counter() - start:.2f} s, {report.stat().st_size >> 10} KiB")
+
+
 if __name__ == "__main__":
-    for size in map(int, sys.argv[1:] or [100_000, 1_000_000]):
-        with TemporaryDirectory() as scratch:
-            measure(size, Path(scratch))
+    parser = argparse.ArgumentParser()
+    parser.add_argument("rows", nargs="*", type=int)
+    parser.add_argument("--images", type=int, help="time the report of this many masks instead")
+    options = parser.parse_args()
+    with TemporaryDirectory() as scratch:
+        if options.images:
+            measure_pixels(options.images, Path(scratch))
+        for rows in options.rows or ([] if options.images else [100_000, 1_000_000]):
+            measure(rows, Path(scratch, str(rows)))

@@ -4,6 +4,7 @@ import shutil
 from contextlib import ExitStack
 from threading import Thread
 
+import kind_cases
 import numpy as np
 import pandas as pd
 import pytest
@@ -56,7 +57,7 @@ def start(audit, tmp_path):
     """Starts a review, in place of any earlier one, and returns its address."""
     with ExitStack() as running:
 
-        def start():
+        def start(audit=audit):
             running.close()
             session = Session(audit, AnswerLog(tmp_path / "answers.jsonl", "same"), samples)
             server, address = running.enter_context(listening(session, MARKUP))
@@ -81,6 +82,35 @@ def test_the_report_needs_no_other_file_and_shows_text_as_text(page, audit, tmp_
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
     page.set_viewport_size({"width": 375, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") <= 375
+
+
+@pytest.mark.parametrize("kind", ["tokens", "pixels", "tags"])
+def test_the_report_of_any_kind_fits_a_phone_and_shows_text_as_text(page, tmp_path, kind):
+    names = [f"{name}{MARKUP}" for name in kind_cases.NAMES]
+    *words, labels, probs = getattr(kind_cases, kind)()
+    audit = ri.audit(labels, probs, classes=names, task="multilabel" if kind == "tags" else "multiclass")
+    audit.report(path := tmp_path / "report.html", (lambda id: [MARKUP] * len(labels[id])) if words else samples)
+    page.set_viewport_size({"width": 375, "height": 700})
+    page.goto(path.as_uri())
+    assert page.locator("mark").all_inner_texts() == [MARKUP] * len(kind_cases.WRONG) * len(words)
+    assert MARKUP in page.locator("#suspects .likely").last.inner_text()
+    assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 375
+
+
+def test_a_regression_is_answered_by_typing_a_number(page, start, tmp_path):
+    labels, predictions = kind_cases.numbers()
+    page.goto(start(ri.audit(labels, predictions=predictions, task="regression")))
+    expect(page.locator("#answered")).to_have_text("0")
+    id = int(page.inner_text("#id"))
+    for key in "r", "c", *"1,5", "Enter":
+        page.keyboard.press(key)
+    expect(page.locator("#error")).to_contain_text("not a number")
+    page.fill("#other", "1.5")
+    page.keyboard.press("Enter")
+    expect(page.locator("#answered")).to_have_text("1")
+    (answer,) = AnswerLog(tmp_path / "answers.jsonl", "same").answers.values()
+    assert (answer.id, float(answer.given), answer.label) == (id, labels[id], "1.5")
 
 
 def test_a_review_by_keyboard_is_saved_resumed_and_exported(page, start, tmp_path):

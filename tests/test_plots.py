@@ -6,6 +6,7 @@ import pytest
 from matplotlib.figure import Figure
 
 from rational_info.report import plot_classes, plot_histogram, plot_map, plot_partition
+from rational_info.report.plots import plot_predictions
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -14,6 +15,7 @@ PLOTS = {
     "partition": lambda bits, **options: plot_partition(bits, 3 - bits, **options),
     "classes": lambda bits, **options: plot_classes(np.arange(len(bits)), bits, 3, **options),
     "map": lambda bits, **options: plot_map(bits, np.zeros(len(bits)), **options),
+    "predictions": lambda bits, **options: plot_predictions(bits, bits[::-1], bits < 0, **options),
 }
 
 
@@ -80,6 +82,15 @@ def test_many_classes_name_only_the_worst():
     ax = plot_classes(labels, -labels / 100, 10).axes[0]
     assert "999, 998, 997" in ax.get_xlabel()
     assert len(ax.get_xticks()) < 20
+
+
+def test_one_wild_label_does_not_flatten_the_others():
+    predictions = np.linspace(0, 1, 100)
+    labels = np.append(predictions[:-2], [0.1, 1e6])
+    figure = plot_predictions(labels, predictions, labels != predictions)
+    assert legend(figure) == ["Not flagged", "Flagged", "Off the scale"]
+    assert [len(line.get_xdata()) for line in figure.axes[0].lines[:3]] == [98, 1, 1]
+    assert figure.axes[0].get_ylim()[1] < 5
 
 
 def test_map_counts_every_sample_that_it_can_place():

@@ -91,6 +91,11 @@ def test_a_tag_may_hold_a_space():
     np.testing.assert_array_equal(audit.labels, MARKS)
 
 
+def test_a_tag_may_have_the_name_of_a_role():
+    frame = WIDE.rename(columns=lambda name: name.replace("cat", "mask").replace("dog", "text"))
+    np.testing.assert_array_equal(read(frame, task="multilabel").labels, MARKS)
+
+
 def test_an_empty_mark_is_no_label():
     assert np.argwhere(~read(with_cell(WIDE, "dog", None), task="multilabel").labelled).tolist() == [[7, 2]]
 
@@ -138,6 +143,8 @@ def test_a_missing_number_is_no_label(cell, labelled):
         (with_cell(NUMBERS, "label", "1,234"), {"task": "regression"}, "'1,234' in column 'label', row 9, may mark"),
         (with_cell(NUMBERS, "label", "many"), {"task": "regression"}, "row 9 holds 'many'"),
         (with_cell(NUMBERS, "prediction", None), {"task": "regression"}, "row 9 is empty"),
+        (pd.concat([NUMBERS, NUMBERS.agg(["sum"])]), {"task": "regression"}, "row 302 is the total"),
+        (WIDE[:0], {"task": "multilabel"}, "no rows"),
         (NUMBERS.assign(std=0), {"task": "regression"}, "not above 0"),
         ({"labels": MASKS, "probs": MASK_PROBS[..., ::2]}, {}, "labels' shape"),
         ({"labels": np.where(MASKS == 1, 255, MASKS), "probs": MASK_PROBS}, {}, "--ignore-index"),

@@ -31,6 +31,10 @@ def read_regression(table: Table, label: str, score: str | None) -> tuple[np.nda
         raise table.error(f"no column is called 'prediction'. Choose one of {listed(table.columns)} with --score.")
     labels = _column(table, label, gaps=True)
     means = _column(table, name, len(labels))
+    if len(labels) > 3 and all(
+        np.isclose(sums[-1], np.nansum(sums[:-1]), 1e-4, 0) and sums[-1] for sums in (labels, means)
+    ):
+        raise table.error(f"{table.place(len(labels) - 1)} is the total of the rows above it. Remove it.")
     if (deviation := table.find(_DEVIATIONS)) is None:
         return labels, means, [means], quoted(name)
     deviations = _column(table, deviation, len(labels))
@@ -43,8 +47,6 @@ def read_regression(table: Table, label: str, score: str | None) -> tuple[np.nda
 
 def _column(table: Table, name: str, rows: int | None = None, *, gaps: bool = False) -> np.ndarray:
     cells = table[name]
-    if not cells.size:
-        raise table.error("it has no rows. Save a row for each sample.")
     if cells.ndim == 0 or cells.shape[1:] not in ((), (1,)) or rows not in (None, len(cells)):
         raise table.error(f"{quoted(name)} has shape {cells.shape}. Save one number for each sample.")
     cells = cells.ravel()

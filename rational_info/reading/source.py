@@ -6,46 +6,24 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from rational_info.detection import Audit, audit
-from rational_info.detection.assessment import Task
 from rational_info.errors import InputError
+from rational_info.reading.arguments import LABELS, read_arguments
 from rational_info.reading.contents import IDS, IMAGES, TEXTS, WORDS, Contents
 from rational_info.reading.formats import is_record, read_table
-from rational_info.reading.labels import NO_LABEL, Labels
-from rational_info.reading.places import has_places, read_places
-from rational_info.reading.predictions import Predictions, read_predictions
-from rational_info.reading.regression import PREDICTIONS, read_regression
+from rational_info.reading.labels import NO_LABEL
+from rational_info.reading.options import Options
+from rational_info.reading.regression import PREDICTIONS
 from rational_info.reading.table import Table, key, listed, quoted
-from rational_info.reading.tags import read_tags
 from rational_info.recording.record import Record
 from rational_info.report.cards import kind
 
-_LABELS = (
-    *("label", "labels", "given_label", "noisy_label", "target", "targets", "class", "y", "y_true", "label_ids"),
-    *("tags", "ner_tags", "mask", "masks", "actual"),
-)
 _HASHED_AT_A_TIME = 1 << 12
-
-
-@dataclass(frozen=True)
-class Options:
-    """What a file does not say for itself. Each is the command's option of the same name."""
-
-    task: Task = "multiclass"
-    logits: bool = False
-    label: str | None = None
-    id: str | None = None
-    text: str | None = None
-    image: str | None = None
-    score: str | None = None
-    classes: tuple[str, ...] = ()
-    ignore_index: int = NO_LABEL
-    samples: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -120,77 +98,22 @@ def _from_record(path: Path, options: Options) -> Source:
     return Source(result, description, None, data, record.base_ids)
 
 
-class _Given(NamedTuple):
-    """What `ri.audit` takes but the ids, where the predictions were found, and the arrays that identify the data."""
-
-    arguments: dict[str, Any]
-    origin: str
-    data: list[np.ndarray]
-
-    @classmethod
-    def of(cls, labels: Any, predictions: Predictions, **arguments: Any) -> "_Given":
-        values, logits, classes, origin = predictions
-        arguments |= {"labels": labels, "logits" if logits else "probs": values, "classes": classes}
-        data = [] if isinstance(labels, list) else [labels, np.array(classes), values]  # sentences have no answers
-        return cls(arguments, f"{'logits' if logits else 'probabilities'} in {origin}", data)
-
-
 def _from_table(path: Path, options: Options) -> Source:
-    _check_options(options)
-    landmarks = _keys([options.label]) or set(_LABELS) - {"y"}  # a "y" may be a yes in a row of data
+    landmarks = _keys([options.label]) or set(LABELS) - {"y"}  # a "y" may be a yes in a row of data
     predicted = {*PREDICTIONS, *_keys([options.score])} if options.task == "regression" else set()
     table = read_table(path, landmarks | predicted, (set() if predicted else landmarks) | _content_keys(options))
-    label = table.find(_LABELS, options.label)
-    if label is None and options.task != "multilabel":
-        raise table.error(
-            f"no column is called 'label'. Choose one of {listed(table.columns)} with --label. If each tag has a "
-            "column, add --task multilabel."
-        )
-    is_places = options.task == "multiclass" and has_places(table, list(table.columns), options.logits)
-    labels = (
-        Labels.of(table, str(label), options.ignore_index) if options.task == "multiclass" and not is_places else None
-    )
-    if labels is not None and not labels.keys:
-        raise table.error(f"column {quoted(label)} holds no label. Choose another with --label.")
-    text, image = (None, None) if options.samples else (options.text, options.image)
-    contents = Contents.of(table, options.id, text, image, classes=() if labels is None else labels.keys)
-    if is_places and table[str(label)].ndim <= 2:
-        contents = contents.of_words(text)
+    arguments, label, contents = read_arguments(table, options)
+    contents.check_length(len(arguments.keywords["labels"]))
     roles = ({} if label is None else {"labels": label}) | contents.roles
-    free = [name for name in table.columns if name not in roles.values()]
-    given = _given(table, label, labels, free, options)
-    contents.check_length(len(given.arguments["labels"]))
     ids = None if contents.id is None else contents.ids
     try:
-        result = audit(**given.arguments, task=options.task, ids=ids)
+        result = audit(**arguments.keywords, task=options.task, ids=ids)
     except ValueError as error:
         raise table.error(_reworded(str(error), table)) from error
-    facts = [_size(result), given.origin, *(f"{role} in {quoted(name)}" for role, name in roles.items())]
+    facts = [_size(result), arguments.origin, *(f"{role} in {quoted(name)}" for role, name in roles.items())]
     if ids is None:
         facts.append("ids are positions from 0")
-    return Source(result, "; ".join(facts), contents if contents.shown else None, [result.ids, *given.data])
-
-
-def _check_options(options: Options) -> None:
-    if options.task == "regression" and (options.logits or options.classes or options.ignore_index != NO_LABEL):
-        raise InputError("A regression takes none of --logits, --classes and --ignore-index. Leave them out.")
-    if options.task == "multilabel" and options.score:
-        raise InputError("--score names one column. For tags, name theirs with --classes, such as 'prob_*'.")
-
-
-def _given(table: Table, label: str | None, labels: Labels | None, free: list[str], options: Options) -> _Given:
-    """`labels` are there if each sample has one class."""
-    chosen = (free, options.classes, options.logits, options.ignore_index)
-    if options.task == "multilabel":
-        return _Given.of(*read_tags(table, label, *chosen))
-    if options.task == "regression":
-        values, predictions, data, origin = read_regression(table, str(label), options.score)
-        return _Given({"labels": values, "predictions": predictions}, f"predictions in {origin}", [values, *data])
-    if labels is None:
-        return _Given.of(*read_places(table, str(label), *chosen), ignore_index=options.ignore_index)
-    predictions = read_predictions(table, labels, free, options.classes, options.score, options.logits)
-    given, classes = labels.matched(predictions.classes)
-    return _Given.of(given, predictions._replace(classes=classes))
+    return Source(result, "; ".join(facts), contents if contents.shown else None, [result.ids, *arguments.data])
 
 
 def _size(result: Audit) -> str:

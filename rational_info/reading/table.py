@@ -65,7 +65,9 @@ class Table:
         return {name: values for name, values in tried.items() if np.isnan(values).mean() < 0.5}
 
     def place(self, row: int) -> str:
-        return f"row {row} (counting from 0)" if self.sheet_rows is None else f"row {self.sheet_rows[row]}"
+        if self.sheet_rows is None or row >= len(self.sheet_rows):
+            return f"row {row} (counting from 0)"
+        return f"row {self.sheet_rows[row]}"
 
     def error(self, message: str) -> InputError:
         return InputError(f"{self.path}: {message}")

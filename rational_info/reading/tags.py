@@ -53,6 +53,11 @@ def read_tags(
     return given, predictions._replace(classes=names)
 
 
+def scored_tags(table: Table) -> set[str]:
+    """The keys of the tags that have a column such as `prob_text`, which tells that `text` is a tag's own column."""
+    return {key(tag) for name in table.columns if (tag := _tag(_SCORE_COLUMN, name))} - {"label", "labels", "tags"}
+
+
 def _lists(cells: np.ndarray, names: list[str]) -> list[list[str]]:
     """Spaces part tags too, but not within one of these `names` of columns or classes."""
     known = "\n".join(map(key, names))
@@ -71,10 +76,11 @@ def _lists(cells: np.ndarray, names: list[str]) -> list[list[str]]:
 
 
 def _are_marks(lists: Sequence[Sequence[object]] | np.ndarray) -> bool:
-    """Such as [0, 1, 0] in each row. A list of the tags' numbers would not repeat one."""
-    if len({len(tags) for tags in lists}) > 1 or not any(len(set(tags)) < len(tags) for tags in lists):
+    """Such as [0, 1, 0] in each row. Lists of the tags' numbers would neither repeat one nor all hold only 0 and 1."""
+    if len({len(tags) for tags in lists}) > 1 or len(lists[0]) < 2:
         return False
-    return sum(key(mark) in _MARKS for mark in {mark for tags in lists for mark in tags}) > 0
+    is_mark = [key(item) in _MARKS for item in {item for tags in lists for item in tags}]
+    return all(is_mark) or (any(is_mark) and any(len(set(tags)) < len(tags) for tags in lists))
 
 
 def _from_column_pairs(

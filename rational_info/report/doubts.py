@@ -24,7 +24,7 @@ class Change:
 def doubted(sample: Sample) -> np.ndarray:
     """The flagged labels' rows, or with none, the row of the label that comes closest."""
     rows = np.flatnonzero(sample.flagged)
-    return rows if len(rows) else np.where(sample.labelled, sample.p_wrong, -1).argmax()[None]
+    return rows if len(rows) else np.where(sample.labelled, sample.p_wrong, -1).argmax(keepdims=True)
 
 
 def worst_first(sample: Sample, rows: np.ndarray) -> np.ndarray:
@@ -63,7 +63,8 @@ def changes_by_pair(audit: Audit, sample: Sample, rows: np.ndarray) -> list[Chan
     chances = np.bincount(members, sample.p_wrong[rows]) / counts
     return [
         Change(
-            *(_visible(names[column]) for column in divmod(pairs[at], len(names))),
+            label=_visible(names[pairs[at] // len(names)]),
+            alternative=_visible(names[pairs[at] % len(names)]),
             chance=chance(chances[at], sample.reviewed[rows[0]]),
             where=f"{counts[at]:,} pixel{'s' * int(counts[at] > 1)}",
         )
