@@ -9,6 +9,7 @@ _RETURN_VALUES = """Have the step return the pair that counts:
     return {"loss": loss, "logits": logits, "target": target}"""
 _RETURN_IDS = """Have the dataset give each sample's id, and the step return the ids in the order of the logits' rows:
     return {"loss": loss, "logits": logits, "target": target, "ids": ids}"""
+_RETURN_PLACES = "For tokens or pixels, return logits (N, classes, ...), a target (N, ...) and an id for each sample."
 _SCORE = """Under mixup or CutMix, score the unmixed data after training:
     record = rational_info.score(model, loader)"""
 _NO_ROWS = "Means are still logged, but no rows are recorded."
@@ -19,26 +20,31 @@ class LabelInformationWarning(UserWarning):
 
 
 class Reason(Enum):
-    NO_LOSS = f"found no cross entropy in the step, so it logs nothing. {_RETURN_VALUES}"
+    NO_LOSS = f"found no cross entropy, binary or not, in the step, so it logs nothing. {_RETURN_VALUES}"
     SEVERAL_LOSSES = (
         "found several cross entropies in one step, and leaves out such steps, since it cannot tell which one is "
         f"about the labels. {_RETURN_VALUES}\n{_SCORE}"
     )
     BAD_VALUES = (
         "logs nothing for an epoch with invalid logits or labels. It needs logits or log probabilities "
-        f"(N, classes, ...), and labels that are classes, ignore_index or distributions. {_RETURN_VALUES}"
+        f"(N, classes, ...), and labels that are classes, ignore_index or distributions; or binary logits, and labels "
+        f"from 0 to 1. {_RETURN_VALUES}"
     )
     NO_INDICES = (
         "cannot learn which samples are in a batch: that takes a torch DataLoader that batches a map-style dataset, "
         f"in order. {_NO_ROWS} {_RETURN_IDS}"
     )
     NOT_ONE_LABEL_EACH = (
-        "found that the loss does not have one label for each sample of the batch, as with tokens, pixels or "
-        f"dropped rows. {_NO_ROWS} {_RETURN_IDS}"
+        "found that the loss does not have one label for each sample of the batch, nor equally many, as with dropped "
+        f"rows or tokens picked by a mask. {_NO_ROWS} {_RETURN_IDS}\n{_RETURN_PLACES}"
+    )
+    EMPIRICAL_PLACES = (
+        f'does not keep every token or pixel, so it cannot record them against prior="empirical". {_NO_ROWS} '
+        "Give the class frequencies as the prior, or none."
     )
     OUT_OF_ORDER = (
         "cannot confirm that the loss sees the dataset's labels in the sampler's order: the collate function or the "
-        f"step may sort, map or mix them. {_NO_ROWS} {_RETURN_IDS}\n{_SCORE}"
+        f"step may sort, map or mix them. {_NO_ROWS} {_RETURN_IDS}\n{_RETURN_PLACES}\n{_SCORE}"
     )
     BAD_IDS = f"cannot use the ids of this step. {_NO_ROWS} {_RETURN_IDS}"
     CHANGING_SAMPLES = f"found that one id stands for different samples. {_NO_ROWS} {_RETURN_IDS}"

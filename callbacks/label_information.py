@@ -15,6 +15,7 @@ from rational_info.callbacks.memorization import Memorization
 from rational_info.callbacks.run import Run
 from rational_info.callbacks.stage import Settings, Stage
 from rational_info.callbacks.step import Step
+from rational_info.recording.batch import Task
 from rational_info.recording.loaders import Tap
 from rational_info.recording.record import Record
 from rational_info.recording.recorder import PriorOption, fixed_prior
@@ -36,13 +37,17 @@ class LabelInformationCallback(Callback):
 
     Args:
         prior: None for uniform, probabilities (K,), or "empirical" for the label frequencies of each epoch.
+        task: "multilabel" makes the prior each tag's probability, and puts a binary cross entropy before one over
+            classes. A step that has only a binary one needs no such word.
         ignore_index: The index that stands for no label in a `target` that the step returns. By default, that of
             the step's loss, or else -100.
     """
 
-    def __init__(self, prior: PriorOption = None, *, ignore_index: int | None = None) -> None:
-        fixed_prior(prior)
-        self._settings = Settings(prior, ignore_index)
+    def __init__(
+        self, prior: PriorOption = None, *, task: Task = "multiclass", ignore_index: int | None = None
+    ) -> None:
+        fixed_prior(prior, task)
+        self._settings = Settings(prior, ignore_index, task)
         self._handover = Handover()
         self._forget()
 
@@ -289,8 +294,9 @@ class LabelInformationCallback(Callback):
 
     def _log(self, pl_module: Any, means: dict[str, float]) -> None:
         with self._doubts.instead_of_errors("logging"):
-            # All ranks have the same means; they are synchronized only because Lightning warns otherwise.
-            pl_module.log_dict(dict(sorted(means.items())), sync_dist=True, batch_size=1, add_dataloader_idx=False)
+            # All ranks have the same means: `sync_dist` quiets a warning, and `rank_zero_only` spares the exchange.
+            options = {"sync_dist": True, "rank_zero_only": True, "batch_size": 1, "add_dataloader_idx": False}
+            pl_module.log_dict(dict(sorted(means.items())), **options)
 
     def _log_histograms(self, stage: Stage, trainer: Any, is_new: bool, is_last: bool) -> None:
         for loader, bits in stage.latest_bits.items() if stage.run.writes else ():

@@ -1,4 +1,4 @@
-"""Hearing the cross entropies that a step computes, without changing anything that it computes.
+"""Hearing the cross entropies, binary ones too, that a step computes, without changing anything that it computes.
 
 For the length of a step, PyTorch's loss functions are replaced by ones that call them and take note. A
 `TorchFunctionMode` would see the same calls, but it slows every other operation, and it turns off the fast paths of
@@ -9,7 +9,7 @@ import functools
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import torch
 from torch import Tensor, nn
@@ -17,23 +17,27 @@ from torch._guards import active_fake_mode
 from torch.nn import functional as F
 from torch.utils.hooks import RemovableHandle
 
-from rational_info.labels.losses import InformationLoss
+from rational_info.labels.losses import ObservableLoss
 from rational_info.labels.prior import Prior
-from rational_info.recording.batch import Batch
+from rational_info.recording.batch import IGNORED, Batch, Task, checked
 
-# Namespace, name, whether it takes log probabilities, and whether it is native. The compiler sees only the public
-# functions, while one that was imported by name is out of reach but for the native function that it ends in.
-_FUNCTIONS = [
-    (vars(F), "cross_entropy", False, False),
-    (vars(F), "nll_loss", True, False),
-    (vars(torch._C._nn), "cross_entropy_loss", False, True),
-    (vars(torch._C._nn), "nll_loss_nd", True, True),
+Takes = Literal["logits", "log probabilities", "binary logits"]
+
+# Namespace, name, what it takes, and whether it is native. The compiler sees only the public functions, while one
+# that was imported by name is out of reach but for the native function that it ends in.
+_FUNCTIONS: list[tuple[dict, str, Takes, bool]] = [
+    (vars(F), "cross_entropy", "logits", False),
+    (vars(F), "nll_loss", "log probabilities", False),
+    (vars(F), "binary_cross_entropy_with_logits", "binary logits", False),
+    (vars(torch._C._nn), "cross_entropy_loss", "logits", True),
+    (vars(torch._C._nn), "nll_loss_nd", "log probabilities", True),
+    (vars(torch), "binary_cross_entropy_with_logits", "binary logits", True),
 ]
 _MOST_CALLS = 32
 
 _lock = threading.Lock()
 _listening: list["Listener"] = []
-_originals: dict[str, Callable] = {}
+_originals: list[Callable] = []
 _compiled_calls: list[tuple] = []  # compiled code can do no more than append its tensors to a list
 
 
@@ -51,20 +55,36 @@ class Call:
 
 
 class Listener:
-    """A context that collects this thread's `calls`. What goes wrong in doing so is kept as `error`."""
+    """A context that collects this thread's `calls`. What goes wrong in doing so is kept as `error`.
 
-    def __init__(self, prior: Prior | None, wants_predictions: bool) -> None:
-        self.calls: list[Call] = []
-        self.error: Exception | None = None
+    Args:
+        task: Whose losses count first. Those of the other count only in a step that has none of them.
+        arrange: Gives a batch a row for each sample, where the step has flattened it.
+    """
+
+    def __init__(
+        self, prior: Prior | None, wants_predictions: bool, task: Task, arrange: Callable[[Batch], Batch]
+    ) -> None:
         self.thread = threading.get_ident()
-        self._prior, self._wants_predictions = prior, wants_predictions
+        self._prior, self._wants_predictions, self._task, self._arrange = prior, wants_predictions, task, arrange
+        self._calls: dict[Task, list[Call]] = {"multiclass": [], "multilabel": []}
+        self._errors: dict[Task, Exception] = {}
+
+    @property
+    def calls(self) -> list[Call]:
+        return self._calls[self._task_that_counts()]
+
+    @property
+    def error(self) -> Exception | None:
+        return self._errors.get(self._task_that_counts()) if self._errors else None
 
     def __enter__(self) -> Self:
         with _lock:
             if not _listening:
-                for namespace, name, takes_logs, is_native in _FUNCTIONS:
-                    original = _originals[name] = namespace[name]
-                    namespace[name] = _overheard(original, takes_logs, is_native)
+                _originals.clear()
+                for namespace, name, takes, is_native in _FUNCTIONS:
+                    _originals.append(original := namespace[name])
+                    namespace[name] = _overheard(original, takes, is_native)
             _listening.append(self)
         return self
 
@@ -75,38 +95,49 @@ class Listener:
         with _lock:
             _listening.remove(self)
             if not _listening:
-                for namespace, name, _, _ in _FUNCTIONS:
-                    namespace[name] = _originals[name]
+                for function, original in zip(_FUNCTIONS, _originals, strict=True):
+                    function[0][function[1]] = original
 
     def hear(
-        self, logits: Tensor, target: Tensor, ignore_index: int, normalizer: Tensor | None, logs: bool, ours: bool
+        self, logits: Tensor, target: Tensor, ignore_index: int, normalizer: Tensor | None, takes: Takes, ours: bool
     ) -> None:
+        task: Task = "multilabel" if takes == "binary logits" else "multiclass"
+        if task != self._task and self._calls[self._task]:
+            return
         try:
-            if calls := self.calls:
+            if calls := self._calls[task]:
                 if calls[-1].is_of(logits, target):
                     calls[-1].ours |= ours
                     return
                 calls[-1].logits = None
             if len(calls) < _MOST_CALLS and not logits.is_meta:
-                batch = Batch.hold(logits, target, ignore_index, self._prior, normalizer, logs, self._wants_predictions)
-                calls.append(Call(batch, logits, target, ours))
+                pair = (logits, target) if logits.ndim == 2 else checked(logits, target, ignore_index, task)
+                batch = Batch(
+                    *pair, ignore_index, task, normalizer, takes == "log probabilities", self._wants_predictions
+                )
+                calls.append(Call(self._arrange(batch).held(self._prior), logits, target, ours))
         except Exception as error:
-            self.error = error
+            self._errors[task] = error
+
+    def _task_that_counts(self) -> Task:
+        if self._calls[self._task] or self._task in self._errors:
+            return self._task
+        return "multilabel" if self._task == "multiclass" else "multiclass"
 
 
 def observe_our_losses(model: nn.Module) -> list[RemovableHandle]:
     """Our losses have a fused path of their own, and tell what it has found."""
-    losses = [module for module in model.modules() if isinstance(module, InformationLoss)]
+    losses = [module for module in model.modules() if isinstance(module, ObservableLoss)]
     return [loss.register_observer(functools.partial(_hear_ours, loss)) for loss in losses]
 
 
 @functools.cache
-def _overheard(function: Callable, takes_logs: bool, is_native: bool) -> Callable:
+def _overheard(function: Callable, takes: Takes, is_native: bool) -> Callable:
     def overheard(*args: Any, **kwargs: Any) -> Tensor:
         loss = function(*args, **kwargs)
         if is_native or torch.compiler.is_dynamo_compiling():
             logits, target, ignore_index = _arguments(*args, **kwargs)
-            _hear(logits, target, ignore_index, None, takes_logs, False)
+            _hear(logits, target, IGNORED if takes == "binary logits" else ignore_index, None, takes, False)
         return loss
 
     return overheard
@@ -115,12 +146,15 @@ def _overheard(function: Callable, takes_logs: bool, is_native: bool) -> Callabl
 def _arguments(
     input: Tensor, target: Tensor, weight: Any = None, _: Any = None, ignore_index: int = -100, *more: Any, **named: Any
 ) -> tuple[Tensor, Tensor, int]:
-    """These three have the same places in all of `_FUNCTIONS`."""
+    """These three have the same places in all of `_FUNCTIONS` that take them."""
     return input, target, ignore_index
 
 
-def _hear_ours(loss: InformationLoss, logits: Tensor, target: Tensor, normalizer: Tensor | None) -> None:
-    _hear(logits, target, loss.ignore_index, normalizer, False, True)
+def _hear_ours(loss: nn.Module, logits: Tensor, target: Tensor, normalizer: Tensor | None) -> None:
+    if isinstance(loss, nn.CrossEntropyLoss):
+        _hear(logits, target, loss.ignore_index, normalizer, "logits", True)
+    else:
+        _hear(logits, target, IGNORED, None, "binary logits", True)
 
 
 def _hear(logits: Tensor, *details: Any) -> None:

@@ -1,5 +1,6 @@
 """Training, validation or test: steps go in, and at each epoch's end means and records come out."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +13,10 @@ from rational_info.callbacks.run import Run
 from rational_info.callbacks.step import Step
 from rational_info.callbacks.track import Share, Track
 from rational_info.labels.metric import LabelInformationMetric
+from rational_info.recording.batch import Task
 from rational_info.recording.fields import holds
 from rational_info.recording.loaders import Tap
-from rational_info.recording.recorder import PriorOption, Recorder, fixed_prior
+from rational_info.recording.recorder import PriorOption, Recorder, fixed_prior, is_empirical
 from rational_info.recording.visits import InconsistentSamplesError
 
 #: A loader's place among the stage's loaders; None for rows of several that cannot be told apart.
@@ -27,12 +29,13 @@ _IN_BITS = {"predictive", "residual", "total", "baseline"}
 class Settings(NamedTuple):
     prior: PriorOption
     ignore_index: int | None
+    task: Task = "multiclass"
 
-    def new_metric(self) -> LabelInformationMetric:
-        return LabelInformationMetric(self.prior, sync_on_compute=False)
+    def new_metric(self, task: Task) -> LabelInformationMetric:
+        return LabelInformationMetric(self.prior, task=task, sync_on_compute=False)
 
-    def new_recorder(self) -> Recorder:
-        return Recorder(self.prior)
+    def new_recorder(self, held_out: bool) -> Recorder:
+        return Recorder(self.prior, task=self.task, held_out=held_out)
 
 
 class Stage:
@@ -43,7 +46,7 @@ class Stage:
         self.archives: dict[Loader, Archive] = {}
         self.latest_bits: dict[Loader, np.ndarray] = {}
         self.open_epoch: int | None = None
-        self._settings, self._prior = settings, fixed_prior(settings.prior)
+        self._settings, self._prior = settings, fixed_prior(settings.prior, settings.task)
         self._tracks: dict[Loader, Track] = {}
         self._resumed: Shares = {}
         self._loaders: Any = None
@@ -56,7 +59,7 @@ class Stage:
         self._loaders, self._taps = loaders, taps
         for loader in [*range(len(self._taps)), *([None] if len(self._taps) > 1 else [])]:
             if loader not in self._tracks:
-                self._tracks[loader] = Track(self._settings.new_metric().to(device), self._prior)
+                self._tracks[loader] = Track(self._settings.new_metric, self._prior, is_empirical(self._settings.prior))
 
     def forget_loaders(self) -> None:
         self._loaders, self._taps = None, []
@@ -64,15 +67,19 @@ class Stage:
     def next_step(self, batch: Any, loader: int | None) -> tuple[Step, Listener]:
         places = range(len(self._taps)) if loader is None else [loader]
         draws = {place: tap.take() if (tap := self._taps[place]) else None for place in places}
-        wants_predictions = len(draws) > 1 or self._tracks[places[0]].no_rows is None
-        return Step(batch, draws, self._loaders), Listener(self._prior, wants_predictions)
+        step, track, draw = Step(batch, draws, self._loaders), self._tracks[places[0]], draws[places[0]]
+        if len(draws) == 1 and draw is not None and not track.has_own_ids:
+            step.samples, step.had_places = len(draw.indices), track.has_places
+        wants_predictions = len(draws) > 1 or track.no_rows is None
+        return step, Listener(self._prior, wants_predictions, self._settings.task, step.arranged)
 
     def add(self, step: Step, listener: Listener, outputs: Any) -> None:
         self._steps += 1
         try:
             if listener.error is not None:
                 raise listener.error
-            findings = step.findings(listener.calls, outputs, self._prior, self._settings.ignore_index)
+            settings = self._settings
+            findings = step.findings(listener.calls, outputs, self._prior, settings.ignore_index, settings.task)
             self._steps_with_loss += bool(findings)
             for finding in findings:
                 track, draw = self._tracks[finding.loader], step.draws.get(finding.loader)  # type: ignore[arg-type]
@@ -119,7 +126,7 @@ class Stage:
     def means(self, shares: Shares) -> dict[str, float]:
         """The figures to log: over all loaders that have the same classes, and for each of several."""
         valid = {
-            loader: [share for share in each if share.num_classes]
+            loader: [share for share in each if share.outputs]
             for loader, each in shares.items()
             if not any(share.is_invalid for share in each)
         }
@@ -130,8 +137,8 @@ class Stage:
                     groups[f"/dataloader_idx_{loader}"] = each
         means = {}
         for suffix, group in groups.items():
-            if len({share.num_classes for share in group}) == 1:
-                metric = self._settings.new_metric()
+            if len({(share.task, share.outputs) for share in group}) == 1:
+                metric = self._settings.new_metric(group[0].task)
                 for share in group:
                     metric.merge_state(share.metric)
                 metric._update_count = len(group)  # or torchmetrics warns that it has seen nothing
@@ -194,5 +201,5 @@ class Stage:
     def _archive(self, loader: Loader) -> Archive:
         if loader not in self.archives:
             name = self.name if loader == 0 else f"{self.name}_{'joined' if loader is None else loader}"
-            self.archives[loader] = Archive(name, self._settings.new_recorder)
+            self.archives[loader] = Archive(name, partial(self._settings.new_recorder, self.name != "train"))
         return self.archives[loader]

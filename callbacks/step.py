@@ -8,15 +8,14 @@ from torch import Tensor
 
 from rational_info.callbacks.doubts import Doubt, Reason
 from rational_info.callbacks.losses import Call
-from rational_info.labels.checks import checked_batch
 from rational_info.labels.prior import Prior
-from rational_info.recording.batch import IGNORED, Batch
-from rational_info.recording.fields import holds
+from rational_info.recording.batch import IGNORED, Batch, Task, checked
+from rational_info.recording.fields import holds, leaves
 from rational_info.recording.ids import HeldIds
 from rational_info.recording.loaders import Draw
 from rational_info.recording.recorder import one_row_per_id
 
-_BINARY = "For the one logit z of a binary classifier, give torch.stack([torch.zeros_like(z), z], 1)."
+_BINARY = 'For one logit per binary label or tag, also return "task": "multilabel".'
 
 
 class Finding(NamedTuple):
@@ -35,12 +34,30 @@ class Step:
     batch: Any
     draws: dict[int, Draw | None]
     loaders: Any  # as they were given: one, or a collection
+    samples: int = 0  # how many a loss's rows are to be shared among; 0 to leave the rows as they are
+    had_places: bool = False
 
-    def findings(self, calls: list[Call], outputs: Any, prior: Prior | None, ignore_index: int | None) -> list[Finding]:
+    def arranged(self, batch: Batch) -> Batch:
+        """With a row for each sample, where its rows may be flattened places. The labels' check shows if they are."""
+        rows, samples = batch.logits.shape[0], self.samples
+        if (rows == samples and not self.had_places) or not samples or not rows or rows % samples:
+            return batch
+        if batch.logits.ndim > 2 or (batch.task == "multilabel" and batch.logits.shape[1] > 1):
+            return batch
+        tensors = [leaf for _, leaf in leaves(self.batch) if isinstance(leaf, Tensor) and not leaf.is_nested]
+        masks = [leaf for leaf in tensors if leaf.ndim > 2 and len(leaf) == samples and leaf.numel() == rows]
+        if not masks:
+            return batch.unflattened((samples, rows // samples))
+        mask = next((mask for mask in masks if holds(mask, batch.target)), masks[-1])
+        return batch.unflattened((samples, *(mask[:, 0] if mask.shape[1] == 1 else mask).shape[1:]))
+
+    def findings(
+        self, calls: list[Call], outputs: Any, prior: Prior | None, ignore_index: int | None, task: Task
+    ) -> list[Finding]:
         returned = outputs if isinstance(outputs, Mapping) else {}
         loader = next(iter(self.draws)) if len(self.draws) == 1 else None
         if returned.get("logits") is not None and returned.get("target") is not None:
-            finding = _returned(loader, returned, calls, prior, ignore_index)
+            finding = self._returned(loader, returned, calls, prior, ignore_index, task)
         elif not calls:
             return []
         elif loader is None and returned.get("ids") is None and (findings := self._loss_of_each_loader(calls)):
@@ -49,8 +66,47 @@ class Step:
             call = _the_one(calls)
             finding = Finding(loader, call.batch, call.target)
             if returned.get("ids") is not None:
-                finding = _with_ids(finding, returned["ids"])
+                finding = _with_ids(finding, call, returned["ids"], prior)
         return self._split(finding) if loader is None and finding.ids is None else [finding]
+
+    def _returned(
+        self,
+        loader: int | None,
+        returned: Mapping,
+        calls: list[Call],
+        prior: Prior | None,
+        ignore_index: int | None,
+        task: Task,
+    ) -> Finding:
+        logits, target, ids = returned["logits"], returned["target"], returned.get("ids")
+        task = _task_of(returned, calls, task)
+        if ignore_index is None:
+            indices = {call.batch.ignore_index for call in calls}
+            ignore_index = indices.pop() if len(indices) == 1 else IGNORED
+        try:
+            if task == "multiclass" and isinstance(target, Tensor) and target.is_floating_point():
+                ignore_index = IGNORED
+            if task == "multiclass" and isinstance(logits, Tensor) and (logits.ndim < 2 or logits.shape[1] < 2):
+                raise ValueError(
+                    f"logits of shape {tuple(logits.shape)} do not have a column for each class. {_BINARY}"
+                )
+            batch = Batch(*checked(logits, target, ignore_index, task), ignore_index, task)
+        except (TypeError, ValueError) as error:
+            raise Doubt(Reason.BAD_VALUES, error) from None
+
+        bad_ids = None
+        if ids is None:
+            batch = self.arranged(batch)
+        else:
+            try:
+                ids, batch = one_row_per_id(ids, batch)
+            except (TypeError, ValueError) as error:
+                ids, bad_ids = None, error
+        batch.first_place = returned.get("first_place")
+        heard = calls[-1].batch if calls and calls[-1].is_of(logits, target) else None
+        if heard is None or not heard.stands_for(batch):
+            heard = batch.held(prior)
+        return Finding(loader, heard, target, ids, bad_ids)
 
     def _loss_of_each_loader(self, calls: list[Call]) -> list[Finding]:
         """Where every loss is on the labels of one loader's part of the batch."""
@@ -84,39 +140,26 @@ def _the_one(calls: list[Call]) -> Call:
     return candidates[0]
 
 
-def _returned(
-    loader: int | None, returned: Mapping, calls: list[Call], prior: Prior | None, ignore_index: int | None
-) -> Finding:
-    logits, target, ids = returned["logits"], returned["target"], returned.get("ids")
-    if ignore_index is None:
-        indices = {call.batch.ignore_index for call in calls}
-        ignore_index = indices.pop() if len(indices) == 1 else IGNORED
+def _task_of(returned: Mapping, calls: list[Call], declared: Task) -> Task:
+    """As the step or the callback declares it, or as the step's loss on labels of that shape does."""
+    if isinstance(named := returned.get("task"), str) and named in ("multiclass", "multilabel"):
+        return named  # type: ignore[return-value]
+    shape = getattr(returned["target"], "shape", None)
+    is_binary = any(call.batch.task == "multilabel" and call.target.shape == shape for call in calls)
+    return "multilabel" if is_binary and shape == getattr(returned["logits"], "shape", None) else declared
+
+
+def _with_ids(finding: Finding, call: Call, ids: Any, prior: Prior | None) -> Finding:
+    """With an id for each label, a batch that was held with a row for each sample is held again."""
+    batch = call.batch
     try:
-        if isinstance(target, Tensor) and target.is_floating_point():
-            ignore_index = IGNORED
-        if isinstance(logits, Tensor) and (logits.ndim < 2 or logits.shape[1] < 2):
-            raise ValueError(f"logits of shape {tuple(logits.shape)} do not have a column for each class. {_BINARY}")
-        labels = checked_batch(logits, target, ignore_index)[1]
-    except (TypeError, ValueError) as error:
-        raise Doubt(Reason.BAD_VALUES, error) from None
-
-    bad_ids = None
-    if ids is not None:
-        try:
-            ids, logits, labels = one_row_per_id(ids, logits, labels)
-        except (TypeError, ValueError) as error:
-            ids, bad_ids = None, error
-    heard = calls[-1].batch if calls and calls[-1].is_of(logits, target) else None
-    if heard is None or heard.ignore_index != ignore_index or heard.log_probabilities:
-        heard = Batch.hold(logits, labels, ignore_index, prior)
-    return Finding(loader, heard, target, ids, bad_ids)
-
-
-def _with_ids(finding: Finding, ids: Any) -> Finding:
-    try:
-        if finding.batch.logits.ndim > 2:
-            raise ValueError("with several labels per sample, return logits, target and an id for each label.")
-        return finding._replace(ids=one_row_per_id(ids, finding.batch.logits, finding.batch.target)[0])
+        if call.logits is None and batch.logits.shape[0] != len(call.target):
+            raise ValueError("with flattened labels, also return logits and target.")
+        if call.logits is None or (batch.logits.shape == call.logits.shape and getattr(ids, "ndim", 1) <= 1):
+            return finding._replace(ids=one_row_per_id(ids, batch)[0])
+        pair = checked(call.logits, call.target, batch.ignore_index, batch.task)
+        ids, batch = one_row_per_id(ids, Batch(*pair, batch.ignore_index, batch.task, None, batch.log_probabilities))
+        return finding._replace(ids=ids, batch=batch.held(prior))
     except (TypeError, ValueError) as error:
         return finding._replace(bad_ids=error)
 

@@ -1,5 +1,6 @@
 """One loader's batches in one stage, from the step to the end of the epoch."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -7,15 +8,15 @@ import numpy as np
 import torch
 
 from rational_info.callbacks.doubts import Reason
-from rational_info.kernels.request import LabelInformation
 from rational_info.labels.metric import LabelInformationMetric
 from rational_info.labels.prior import Prior
 from rational_info.recording.alignment import Alignment, OutOfOrderError
-from rational_info.recording.batch import Batch
+from rational_info.recording.batch import Batch, Task
 from rational_info.recording.epoch import OpenEpoch, Samples
 from rational_info.recording.ids import HeldIds
 from rational_info.recording.loaders import Draw
 from rational_info.recording.pipeline import Pipeline
+from rational_info.recording.ragged import Table
 from rational_info.recording.visits import InconsistentSamplesError, Visits
 
 
@@ -28,7 +29,8 @@ class _Note(NamedTuple):
 class Share:
     """What one rank has found in an epoch so far."""
 
-    num_classes: int = 0
+    task: Task = "multiclass"
+    outputs: int = 0  # classes or tags; 0 before any batch
     metric: dict[str, Any] = field(default_factory=dict)
     visits: list[Visits] = field(default_factory=list)
     ids_are_sure: bool = False
@@ -38,50 +40,57 @@ class Share:
 
     def state_dict(self) -> dict[str, Any]:
         """Tensors and plain values only, which load with `weights_only=True`."""
-        visits = [{name: _storable(column) for name, column in piece.columns.items()} for piece in self.visits]
+        visits = [(piece.num_classes, _storable(piece.columns), _storable(piece.places)) for piece in self.visits]
         return vars(self) | {"visits": visits, "no_rows": self.no_rows and self.no_rows.name}
 
     @classmethod
     def from_state_dict(cls, state: dict[str, Any]) -> "Share":
         share = replace(cls(**state), no_rows=Reason[state["no_rows"]] if state["no_rows"] else None, visits=[])
-        for piece in state["visits"]:
-            columns = {name: _restored(column) for name, column in piece.items()}
+        for num_classes, stored, places in state["visits"]:
+            columns = _restored(stored)
             # They came before any visit of the resumed run.
             columns["turn"] = columns["turn"] - columns["turn"].max() - 1
-            share.visits.append(Visits(share.num_classes, columns))
+            share.visits.append(Visits(num_classes, columns, _restored(places)))
         return share
 
 
 class Track:
     """Sums the labels' information for the log, and keeps rows for as long as their ids are beyond doubt."""
 
-    def __init__(self, metric: LabelInformationMetric, prior: Prior | None) -> None:
+    def __init__(
+        self, new_metric: Callable[[Task], LabelInformationMetric], prior: Prior | None, is_empirical: bool
+    ) -> None:
         self.no_rows: Reason | None = None
         self.cause: object = ""
         self.is_cut_out = False
-        self._metric = metric
+        self.has_own_ids: bool | None = None
+        self.has_places = False
+        self._new_metric, self._is_empirical = new_metric, is_empirical
+        self._metric: LabelInformationMetric | None = None
         self._pipeline: Pipeline[_Note] = Pipeline(prior, self._count)
         self.alignment = Alignment()
         self._open = OpenEpoch(self.alignment)
-        self._has_own_ids: bool | None = None
-        self._num_classes, self._is_invalid = 0, False
+        self._task: Task = "multiclass"
+        self._outputs, self._is_invalid = 0, False
 
     def add(self, batch: Batch, ids: HeldIds | None, draw: Draw | None) -> None:
         """Add a step's batch, with the step's own ids if it gave any."""
         size, samples = len(batch), None
         is_whole = draw is not None and len(draw.indices) == size
-        if self._has_own_ids is None:
-            self._has_own_ids = ids is not None
-        if self._has_own_ids != (ids is not None):
+        if self.has_own_ids is None:
+            self.has_own_ids, self.has_places = ids is not None, batch.has_places
+        if self.has_own_ids != (ids is not None):
             self.stop_rows(Reason.BAD_IDS, ValueError("only some steps return ids"))
         elif ids is None and draw is None:
             self.stop_rows(Reason.NO_INDICES)
-        elif batch.logits.ndim > 2 or (ids is None and not is_whole):
+        elif batch.has_places != self.has_places or (ids is None and not is_whole):
             self.stop_rows(Reason.NOT_ONE_LABEL_EACH)
+        elif self.has_places and self._is_empirical:
+            self.stop_rows(Reason.EMPIRICAL_PLACES)
         elif ids is not None:
             samples = Samples(ids)
         elif draw is not None and self.no_rows is None:
-            samples = Samples.drawn(draw, batch)
+            samples = Samples.drawn(draw, batch, self.alignment)
         batch.wants_predictions &= self.no_rows is None
         note = _Note(samples, is_whole and draw is not None and draw.padded)
         if size:
@@ -96,25 +105,27 @@ class Track:
 
     def share(self) -> Share:
         self._collect(wait=True)
-        metric = {name: _on_cpu(state) for name, state in self._metric.metric_state.items()}
+        metric = {name: _on_cpu(state) for name, state in self._metric.metric_state.items()} if self._metric else {}
         is_sure, pieces = self._open.ids_are_sure, self._open.pieces
         may_mix = self.is_cut_out and not is_sure
-        return Share(self._num_classes, metric, pieces, is_sure, self.no_rows, self._is_invalid, may_mix)
+        return Share(self._task, self._outputs, metric, pieces, is_sure, self.no_rows, self._is_invalid, may_mix)
 
     def reset(self) -> None:
-        self._metric.reset()
-        self._open, self._num_classes, self._is_invalid = OpenEpoch(self.alignment), 0, False
+        self._metric = None
+        self._open, self._outputs, self._is_invalid = OpenEpoch(self.alignment), 0, False
 
     def _count(self, batch: Batch, notes: list[_Note]) -> None:
         if notes[-1].padded:
             batch = batch[:-1]
-        assert batch.columns is not None
-        self._num_classes = batch.logits.shape[1]
+        if self._metric is None:
+            self._metric, self._task = self._new_metric(batch.task), batch.task
+        if batch.task != self._task:
+            raise ValueError("some steps have a binary cross entropy, and others one over classes.")
+        self._outputs = batch.logits.shape[1]
         if self._metric.device != batch.logits.device:
             self._metric.to(batch.logits.device)
         if len(batch):
-            parts = LabelInformation(*(batch.columns[name] for name in LabelInformation._fields))
-            self._metric.update(batch.logits, batch.target, parts=parts)
+            self._metric.update(batch.logits, batch.target, parts=batch.parts)
 
     def _collect(self, wait: bool) -> None:
         for arrival in self._pipeline.arrivals(wait):
@@ -132,9 +143,14 @@ def _on_cpu(state: Any) -> Any:
     return [piece.cpu() for piece in state] if isinstance(state, list) else state.to("cpu", copy=True)
 
 
-def _storable(column: np.ndarray) -> torch.Tensor | list[str]:
-    return [str(each) for each in column] if column.dtype == object else torch.from_numpy(column)
+def _storable(table: Table) -> dict[str, torch.Tensor | list[str]]:
+    return {
+        name: list(map(str, each)) if each.dtype == object else torch.from_numpy(each) for name, each in table.items()
+    }
 
 
-def _restored(column: torch.Tensor | list[str]) -> np.ndarray:
-    return np.array(column, object) if isinstance(column, list) else column.numpy(force=True)
+def _restored(table: dict[str, torch.Tensor | list[str]]) -> Table:
+    return {
+        name: np.array(each, object) if isinstance(each, list) else each.numpy(force=True)
+        for name, each in table.items()
+    }

@@ -358,7 +358,7 @@ def test_tokens_are_recorded_under_an_id_each(tmp_path, device):
     ("ids", "says"),
     [
         (lambda batch: batch[0][:, 0], "integers or all strings"),
-        (lambda batch: [1], "an id for each label"),
+        (lambda batch: [1], "an id for each sample"),
         (lambda batch: torch.arange(len(batch[1])), "had label"),
     ],
 )

@@ -151,7 +151,7 @@ def test_a_prediction_equal_to_the_empirical_prior_is_not_negative(device):
         ([([0, "a"], 3, [0, 0])], TypeError, "integers or all strings"),
         ([([0], 3, [0]), (["a"], 3, [0])], TypeError, "changed from one to the other"),
         ([([0], 3, [0]), None, (["a"], 3, [0])], TypeError, "changed from one to the other"),
-        ([([0], 3, [0, 1])], ValueError, "an id for each label"),
+        ([([0], 3, [0, 1])], ValueError, "an id for each sample"),
         ([([0], 3, [3])], ValueError, r"0\.\.2"),
         ([([0], 3, [0]), ([1], 4, [0])], ValueError, "3 classes and now have 4"),
         ([(["a", "a"], 3, [0, 1])], ValueError, "'a' had label 0 and now has label 1"),

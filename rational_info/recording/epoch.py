@@ -5,26 +5,35 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from rational_info.recording.alignment import Alignment, comparable
-from rational_info.recording.batch import IGNORED, Batch
+from rational_info.recording.arrays import Arrays
+from rational_info.recording.batch import IGNORED, PLACE, Batch
 from rational_info.recording.fields import Fields
 from rational_info.recording.ids import Indices, join_ids
 from rational_info.recording.loaders import Draw
 from rational_info.recording.pipeline import Arrival
+from rational_info.recording.ragged import Table
 from rational_info.recording.visits import Visits
 
 _COMPACT_FROM = 1 << 20
+_NARROWED = {"labels": np.int32, "predictive": np.float32, "total": np.float32, "negative_fraction": np.float32}
 
 
 class Samples(NamedTuple):
     """Who is in a batch."""
 
     ids: Indices
-    fields: Fields | None = None  # for ids from a sampler, what the labels must agree with
+    fields: Fields | Arrays | None = None  # for ids from a sampler, what the labels must agree with
     base_indices: np.ndarray | None = None  # for those into a `Subset`, the whole subset's
 
     @classmethod
-    def drawn(cls, draw: Draw, batch: Batch) -> Self:
-        return cls(draw.indices, comparable(draw.fields, len(batch), batch.logits.shape[1]), draw.base_indices)
+    def drawn(cls, draw: Draw, batch: Batch, alignment: Alignment) -> Self:
+        if draw.fields is None:
+            return cls(draw.indices, None, draw.base_indices)
+        if not (batch.has_places or batch.has_tags):
+            return cls(draw.indices, comparable(draw.fields, len(batch), batch.num_classes), draw.base_indices)
+        if draw.watch is not None:
+            draw.watch.renew(alignment.paths)
+        return cls(draw.indices, draw.arrays or {}, draw.base_indices)
 
 
 class OpenEpoch:
@@ -46,21 +55,31 @@ class OpenEpoch:
         if batches[0].fields is not None:
             self._needs_evidence = True
             self._alignment.check(arrival, [batch.fields or {} for batch in batches], [len(b.ids) for b in batches])
-        columns = {
-            "ids": ids,
-            "labels": found["labels"].astype(np.int32),
-            "predictive": found["predictive"].astype(np.float32, copy=False),
-            "total": found["total"].astype(np.float32, copy=False),
-            "probabilities": found["probabilities"],
-            "classes": found.get("classes"),
-            "base_ids": None if batches[0].base_indices is None else batches[0].base_indices[ids],
-            "turn": np.arange(self._turn, self._turn + len(ids)),
-        }
-        kept = np.flatnonzero((found["labels"] != IGNORED) & ~np.isnan(found["predictive"]))
-        if len(kept):
-            rows = {name: column.take(kept, 0) for name, column in columns.items() if column is not None}
-            self.pieces.append(Visits(arrival.num_classes, rows))
+        columns = {"ids": ids, "turn": np.arange(self._turn, self._turn + len(ids))}
+        columns |= {name: column for name, column in found.items() if not name.startswith(PLACE)}
+        if batches[0].base_indices is not None:
+            columns["base_ids"] = batches[0].base_indices[ids]
+        places = {name.removeprefix(PLACE): column for name, column in found.items() if name.startswith(PLACE)}
+        is_kept = ~np.isnan(found["predictive"])  # also where a sample of tags or places has no label
+        if places:
+            is_place = (places["labels"] != IGNORED) & is_kept[:, None]
+            columns["place_count"] = is_place.sum(1, dtype=np.int32)
+            flat = {name: column.reshape(is_place.size, *column.shape[2:]) for name, column in places.items()}
+            places = _rows(flat, is_place.ravel())
+        elif found["labels"].ndim == 1:
+            is_kept &= found["labels"] != IGNORED
+        if is_kept.any():
+            self.pieces.append(Visits(arrival.num_classes, _rows(columns, is_kept), places))
         self._turn += len(ids)
         if self._turn > self._compact_at and self.pieces:
             self.pieces = [Visits.first_of_each(self.pieces)]
             self._compact_at = self._turn + max(_COMPACT_FROM, len(self.pieces[0]))
+
+
+def _rows(table: Table, is_kept: np.ndarray) -> Table:
+    kept = np.flatnonzero(is_kept)
+    rows = {name: column.take(kept, 0) for name, column in table.items() if name not in ("invalid", "seen")}
+    for name, column in rows.items():
+        if name in _NARROWED and column.itemsize == 8:
+            rows[name] = column.astype(_NARROWED[name])
+    return rows

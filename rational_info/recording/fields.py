@@ -21,19 +21,24 @@ _LONGEST_TUPLE = 64
 _MOST_NUMBERS = 8  # a longer list of them, such as a text's tokens, is input
 
 
-def leaves(value: Any, path: Path = ()) -> list[tuple[Path, Any]]:
-    """What tuples, lists, mappings and objects' attributes hold, and the way to it. A list of strings is a leaf."""
+def leaves(value: Any, path: Path = (), whole_lists: bool = False) -> list[tuple[Path, Any]]:
+    """What tuples, lists, mappings and objects' attributes hold, and the way to it.
+
+    A list of strings is a leaf, and with `whole_lists` so is one of numbers.
+    """
     if isinstance(value, Tensor | np.ndarray | np.generic | int | float | str):
         return [(path, value)]
     if isinstance(value, list | tuple):
-        if path and value and isinstance(value[0], str):
+        if path and value and isinstance(value[0], (str, int, float) if whole_lists else str):
             return [(path, value)]
         if path and len(value) > _MOST_NUMBERS and isinstance(value[0], int | float):
             return []
         items: Any = enumerate(value[:_LONGEST_TUPLE])
     else:
         items = _members(value).items()
-    return [leaf for key, item in items for leaf in leaves(item, (*path, key))] if len(path) <= _DEEPEST else []
+    if len(path) > _DEEPEST:
+        return []
+    return [leaf for key, item in items for leaf in leaves(item, (*path, key), whole_lists)]
 
 
 def holds(batch: Any, tensor: Tensor) -> bool:
@@ -52,7 +57,7 @@ def fields_of_batch(batch: Any, paths: list[Path]) -> Fields:
     fields: Fields = {}
     for path in paths:
         try:
-            fields[path] = _copy(_follow(batch, path))
+            fields[path] = _copy(follow(batch, path))
         except (LookupError, TypeError):  # what only some batches have is no label
             continue
     return fields
@@ -78,7 +83,7 @@ def _members(value: Any) -> Any:
     return getattr(value, "__dict__", None) or {name: getattr(value, name, None) for name in slots}
 
 
-def _follow(value: Any, path: Path) -> Any:
+def follow(value: Any, path: Path) -> Any:
     for key in path:
         value = _members(value)[key]
     return value
@@ -100,7 +105,7 @@ def _columns(samples: list) -> dict[Path, Any]:
         with suppress(LookupError, TypeError, ValueError, RuntimeError):  # what differs between samples is no label
             if not isinstance(first, list | tuple) and _may_be_a_label(first):
                 stack: Any = list if isinstance(first, str) else torch.stack if isinstance(first, Tensor) else np.array
-                columns[path] = stack([_follow(sample, path) for sample in samples])
+                columns[path] = stack([follow(sample, path) for sample in samples])
     return columns
 
 

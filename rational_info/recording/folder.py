@@ -5,12 +5,9 @@ import re
 import shutil
 import uuid
 from collections.abc import Iterator
-from os import fspath
 from typing import Self
 
-from fsspec.core import url_to_fs
-
-from rational_info.files import Location, replacing
+from rational_info.files import Location, locate, replacing
 from rational_info.recording import storage
 from rational_info.recording.ledger import Ledger
 from rational_info.recording.record import Record
@@ -21,7 +18,7 @@ class Folder:
     """Parts numbered from 0, on any file system that fsspec knows. None is ever changed or deleted."""
 
     def __init__(self, location: Location) -> None:
-        self._filesystem, self._path = url_to_fs(fspath(location))
+        self._filesystem, self._path = locate(location)
         self.location = self._filesystem.unstrip_protocol(self._path).removeprefix("file://")
 
     @classmethod
@@ -73,6 +70,7 @@ class Folder:
         ledger = Ledger()
         for part in self.parts():
             ledger.add(part.visits, part.epoch)
+            ledger.held_out = part.held_out
         if not ledger.epochs:
             raise RecordFileError(
                 f"{self.location} holds no part of a record. Name a stage's folder, such as label_information/train."
@@ -88,7 +86,7 @@ class Folder:
 
 
 def read_file_or_folder(location: Location) -> Record:
-    filesystem, path = url_to_fs(fspath(location))
+    filesystem, path = locate(location)
     return Folder(location).record() if filesystem.isdir(path) else storage.read_record(location)
 
 

@@ -1,33 +1,34 @@
 """Each sample's history and averaged prediction, kept up to date epoch by epoch."""
 
 import mmap
+from typing import Any
 
 import numpy as np
-import torch
 
+from rational_info.recording import ragged
+from rational_info.recording.averaging import SUMMED, add_places, add_to_means, fair_margins, margins, weighted
 from rational_info.recording.ids import check_same_kind
-from rational_info.recording.record import Record, label_probability
+from rational_info.recording.ragged import Table
+from rational_info.recording.record import Record
+from rational_info.recording.selection import FAIR
 from rational_info.recording.visits import Visits, check_same_labels, check_same_task
 
 _ROWS_AT_A_TIME = 1 << 14
 _LEAST_DISPUTE = 1e-9  # so that epochs which dispute nothing count alike
-
-
-def _margins(visits: Visits) -> np.ndarray:
-    """How firmly the model disputes each label: the likeliest class's probability less the label's."""
-    probabilities = visits["probabilities"]
-    likeliest = torch.from_numpy(probabilities).amax(1).numpy()  # NumPy is slow along a short axis
-    return likeliest - label_probability(probabilities, visits.columns.get("classes"), visits["labels"])
+_MOVING_FROM = 2 / 3  # of the samples; random flips alone change half
 
 
 class Ledger:
     """The state behind a `Record`."""
 
-    def __init__(self) -> None:
+    def __init__(self, held_out: bool = False) -> None:
+        self.held_out = held_out
         self.epochs: list[int] = []
         self._weights: list[float] = []
-        self._num_classes = 0
-        self._samples: dict[str, np.ndarray] = {}  # a row per sample, in id order
+        self._num_classes, self._task = 0, ""
+        self._samples: Table = {}  # a row per sample, in id order
+        self._places: Table = {}
+        self._labels_move = False
         # An array per epoch, indexed by each sample's "slot", so that new samples leave old epochs alone.
         self._history: list[np.ndarray] = []
         self._record: Record | None = None
@@ -35,12 +36,17 @@ class Ledger:
     def add(self, visits: Visits, epoch: int) -> None:
         """Enter an epoch's first visits. If they contradict earlier ones, raise and change nothing."""
         if not self.epochs:
-            self._num_classes, self._samples = visits.num_classes, _blank_rows(visits, np.arange(len(visits)), 0)
-        rows = self._rows_for(visits)
-        samples, weight = self._samples, self._weigh(rows, _margins(visits))
+            self._num_classes, self._task = visits.num_classes, visits.task
+            self._samples = _blank_rows(visits, np.arange(len(visits)), 0)
+            self._places = weighted(ragged.take(visits.places, np.arange(0)), 0) if visits.places else {}
+        rows, self._record = self._rows_for(visits), None
+        samples = self._samples
+        weight = self._weigh_places(rows, visits) if visits.places else self._weigh(rows, margins(visits.columns))
         for start in range(0, len(visits), _ROWS_AT_A_TIME):
             chunk = slice(start, start + _ROWS_AT_A_TIME)
-            self._average(rows[chunk], {name: column[chunk] for name, column in visits.columns.items()}, weight)
+            add_to_means(samples, _as_slice(rows[chunk]), ragged.take(visits.columns, chunk), weight)
+        if visits.places:
+            self._places = add_places(self._places, samples, rows, visits, weight)
 
         # Unlike the allocator's, this memory returns to the system as `record` moves each epoch into one array.
         column = np.frombuffer(mmap.mmap(-1, 4 * len(samples["ids"]), access=mmap.ACCESS_COPY), np.float32)
@@ -49,29 +55,19 @@ class Ledger:
         self._history.append(column)
         self._weights.append(weight)
         self.epochs.append(epoch)
-        self._record = None
 
     def record(self) -> Record:
         if self._record is None:
-            samples, weights = self._samples, np.array(self._weights)
-            self._record = Record(
-                ids=samples["ids"].copy(),
-                labels=samples["labels"].astype(np.int64),
-                predictive=(samples["predictive"] / samples["weight"]).astype(np.float32),
-                total=(samples["total"] / samples["weight"]).astype(np.float32),
-                history=self._joined_history(),
-                epochs=np.array(self.epochs),
-                epoch_weights=weights / weights.sum(),
-                num_classes=self._num_classes,
-                probabilities=samples["probabilities"].copy(),
-                top_classes=samples["classes"].copy() if "classes" in samples else None,
-                base_ids=samples["base_ids"].copy() if "base_ids" in samples else None,
-            )
+            weights = np.array(self._weights)
+            facts: dict[str, Any] = {"epochs": np.array(self.epochs), "epoch_weights": weights / weights.sum()}
+            columns = _means(self._samples) | {"history": self._joined_history()}
+            facts |= {"num_classes": self._num_classes, "held_out": self.held_out}
+            self._record = Record.from_tables(columns, _means(self._places), **facts)
         return self._record
 
     def _rows_for(self, visits: Visits) -> np.ndarray:
         """Where the visited samples stand, once the new ones have been given a row."""
-        check_same_task(self._num_classes, visits.num_classes)
+        check_same_task(self._task, visits.task)
         samples, ids = self._samples, visits["ids"]
         check_same_kind([samples["ids"], ids])
         if np.array_equal(samples["ids"], ids):
@@ -101,31 +97,27 @@ class Ledger:
         products = margins * self._samples["margin"][rows]
         self._samples["margin"][rows] = margins
         products = products[~np.isnan(products)]
-        recurring = max(float((products if len(products) else margins**2).mean(dtype=np.float64)), _LEAST_DISPUTE)
-        weight = recurring**3
+        disputes = products if len(products) else margins[~np.isnan(margins)] ** 2
+        weight = max(float(disputes.mean(dtype=np.float64)), _LEAST_DISPUTE) ** 3
         if len(self._weights) == 1 and len(products):
             # The first epoch had none before it. It takes the second's disputes, less so if its own did not last.
             first = weight * min(1, weight / self._weights[0])
-            for name in "weight", "predictive", "total":
-                self._samples[name] *= first / self._weights[0]
+            for table in self._samples, self._places:
+                for name in table.keys() & {"weight", "labelling_weight", *SUMMED}:
+                    table[name] *= first / self._weights[0]
             self._weights[0] = first
         return weight / (len(self._weights) + 1)
 
-    def _average(self, rows: np.ndarray, visits: dict[str, np.ndarray], weight: float) -> None:
+    def _weigh_places(self, rows: np.ndarray, visits: Visits) -> float:
+        """Where labels move, as under random crops or masks, no dispute can recur, and later epochs count for more."""
         samples = self._samples
-        # Neighbouring rows, as when every sample is visited, are quicker to reach as a slice.
-        at = slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] == len(rows) - 1 else rows
-        samples["weight"][at] += weight
-        for name in "predictive", "total":
-            samples[name][at] += weight * visits[name].astype(np.float64)
-        share = (weight / samples["weight"][at]).astype(np.float32)[:, None]
-        old, new = samples["probabilities"][at] * (1 - share), visits["probabilities"] * share
-        if "classes" in samples:
-            samples["classes"][at], samples["probabilities"][at] = _add_cut(
-                samples["classes"][at], old, visits["classes"], new
-            )
-        else:
-            samples["probabilities"][at] = old + new
+        has_moved = samples["latest_labelling"][rows] != visits["labelling"]
+        samples["latest_labelling"][rows], samples["margin"][rows[has_moved]] = visits["labelling"], np.nan
+        was_seen = samples["weight"][rows] > 0
+        self._labels_move |= bool(has_moved[was_seen].sum() > _MOVING_FROM * was_seen.sum())
+        if self._labels_move:
+            return max(self._weights) * (1 + 1 / len(self._weights)) ** 3
+        return self._weigh(rows, fair_margins(visits))
 
     def _joined_history(self) -> np.ndarray:
         """Samples × epochs, in id order. The ledger goes on with views of it, so the history is never held twice."""
@@ -138,22 +130,35 @@ class Ledger:
         return joined.T
 
 
-def _blank_rows(visits: Visits, rows: np.ndarray, first_slot: int) -> dict[str, np.ndarray]:
-    copied = {name: visits[name][rows] for name in {"ids", "labels", "base_ids", "classes"} & visits.columns.keys()}
-    sums = {name: np.zeros(len(rows)) for name in ("weight", "predictive", "total")}
-    probabilities = np.zeros((len(rows), visits["probabilities"].shape[1]), np.float32)
-    margins, slots = np.full(len(rows), np.nan, np.float32), first_slot + np.arange(len(rows))
-    return copied | sums | {"probabilities": probabilities, "margin": margins, "slot": slots}
+_BOOKKEEPING = {"weight", "margin", "slot", "labelling", "latest_labelling", "labelling_weight"}
 
 
-def _add_cut(
-    old_classes: np.ndarray, old: np.ndarray, new_classes: np.ndarray, new: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The sum of two cut predictions, cut again: the label, then the likeliest of both lists' other classes."""
-    width = new.shape[1]
-    same = new_classes[:, :, None] == old_classes[:, None, :]
-    classes = np.concatenate([new_classes, old_classes], 1)
-    summed = np.concatenate([new + np.einsum("nij,nj->ni", same, old), np.where(same.any(1), -1, old)], 1)
-    likeliest = 1 + np.argsort(-summed[:, 1:], 1)[:, : width - 1]
-    kept = np.pad(likeliest, ((0, 0), (1, 0)))
-    return np.take_along_axis(classes, kept, 1), np.take_along_axis(summed, kept, 1)
+def _means(table: Table) -> Table:
+    return {
+        name: (column / table["weight"]).astype(np.float32) if name in SUMMED else column.copy()
+        for name, column in table.items()
+        if name not in _BOOKKEEPING
+    }
+
+
+def _as_slice(rows: np.ndarray) -> np.ndarray | slice:
+    """Neighbouring rows, as when every sample is visited, are quicker to reach as a slice."""
+    return slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] == len(rows) - 1 else rows
+
+
+def _blank_rows(visits: Visits, rows: np.ndarray, first_slot: int) -> Table:
+    names, count = visits.columns.keys(), len(rows)
+    blank = {
+        name: visits[name][rows] for name in names & {"ids", "labels", "base_ids", "classes", "label_count", "shape"}
+    }
+    blank |= {name: np.zeros(count) for name in ("weight", *(names & SUMMED))}
+    if visits.places:
+        blank |= {name: np.zeros(count, np.int64) for name in ("labelling", "latest_labelling")}
+        blank |= {"labelling_weight": np.zeros(count), "place_count": np.zeros(count, np.int32)}
+    else:
+        blank["probabilities"] = np.zeros((count, visits["probabilities"].shape[1]), np.float32)
+    margin_shape = (FAIR,) if visits.places else visits["labels"].shape[1:]
+    return blank | {
+        "margin": np.full((count, *margin_shape), np.nan, np.float32),
+        "slot": first_slot + np.arange(count),
+    }

@@ -17,6 +17,7 @@ from torch.utils.data import (
     default_convert,
 )
 
+from rational_info.recording.arrays import Arrays, Watch
 from rational_info.recording.fields import Fields, Path, fields_before_collation, fields_of_batch, label_paths, received
 from rational_info.recording.ids import Indices, hold_ids, hold_indices, join_ids
 
@@ -25,10 +26,12 @@ class Draw(NamedTuple):
     """What the sampler and the dataset gave for one batch."""
 
     indices: Indices
-    fields: Fields
+    fields: Fields | None  # None where the caller has confirmed the indices
     padded: bool  # whether the last sample is only there to even out the ranks
     collated_in_order: bool
     base_indices: np.ndarray | None  # for a `Subset`, where all its samples are in the dataset beneath it
+    arrays: Arrays | None = None
+    watch: Watch | None = None
 
 
 class Tap:
@@ -38,6 +41,7 @@ class Tap:
         self.loader, self._class = loader, type(loader)
         self._sampler = _NotingSampler(loader._index_sampler)
         self._delivered: deque[Draw | None] = deque()
+        self._watch = Watch(is_shared=loader.num_workers > 0)
         loader.__class__ = _tapped_class(self._class, self, self._sampler)
         if loader._iterator is not None:  # persistent workers that started earlier
             loader._iterator._index_sampler = self._sampler
@@ -61,13 +65,14 @@ class Tap:
 
     def take(self) -> Draw | None:
         """The draw of the oldest batch that the running iterator has delivered and no step has taken."""
+        self._watch.count_a_batch()
         return self._delivered.popleft() if self._delivered else None
 
     def iterate(self) -> Iterator:
         loader, collate = self.loader, self.loader.collate_fn
         is_plain = collate is default_collate or (loader.batch_sampler is None and collate is default_convert)
         if not is_plain:
-            loader.collate_fn = _WitnessedCollate(collate, loader.batch_sampler is not None)
+            loader.collate_fn = _WitnessedCollate(collate, loader.batch_sampler is not None, self._watch)
         try:
             batches = self._class.__iter__(loader)  # now, not at the first batch: it draws random numbers
         finally:
@@ -96,15 +101,19 @@ class _Following:
     def __next__(self) -> Any:
         batch = next(self._batches)
         witness: dict = {}
+        watch, arrays = self._tap._watch, None
         if type(batch) is _Witnessed:
-            batch, witness = batch
+            batch, witness, arrays = batch
         try:
             indices = self._drawn.popleft()
             self._count += len(indices)
             if self._paths is None and self._is_plain:
                 self._paths = label_paths(batch)
             fields = received(witness) if self._paths is None else fields_of_batch(batch, self._paths)
-            draw = Draw(indices, fields, self._count == self._padded_at, self._is_plain, self._base_indices)
+            if self._is_plain:
+                arrays = watch.arrays(batch, is_samples=False)
+            is_padded = self._count == self._padded_at
+            draw = Draw(indices, fields, is_padded, self._is_plain, self._base_indices, arrays, watch)
         except Exception:  # without a draw, the callback says that it does not know the samples
             draw = None
         if batch is not None:  # no step runs on None
@@ -137,20 +146,23 @@ class _NotingSampler:
 class _Witnessed(NamedTuple):
     batch: Any
     witness: Any
+    arrays: Any
 
 
 class _WitnessedCollate:
     """A collate function may sort or mix its samples, so their labels are noted before it runs."""
 
-    def __init__(self, collate: Callable, gets_samples: bool) -> None:
-        self._collate, self._gets_samples = collate, gets_samples
+    def __init__(self, collate: Callable, gets_samples: bool, watch: Watch) -> None:
+        self._collate, self._gets_samples, self._watch = collate, gets_samples, watch
 
     def __call__(self, data: Any) -> _Witnessed:
         witness: Any = {}
+        arrays = None
+        is_samples = self._gets_samples and isinstance(data, list)  # `__getitems__` may have made the batch itself
         with suppress(Exception):
-            # A dataset with `__getitems__` may have made the batch itself.
-            witness = fields_before_collation(data, self._gets_samples and isinstance(data, list))
-        return _Witnessed(self._collate(data), witness)
+            witness = fields_before_collation(data, is_samples)
+            arrays = self._watch.arrays(data, is_samples)
+        return _Witnessed(self._collate(data), witness, arrays)
 
 
 def _tapped_class(base: type, tap: Tap, sampler: _NotingSampler) -> type:

@@ -51,13 +51,15 @@ class Pipeline(Generic[Note]):
         self._under_way: deque[tuple[torch.cuda.Event | None, int, dict[str, Tensor], list[Note]]] = deque()
 
     def add(self, batch: Batch, note: Note) -> None:
+        # The first batch of several labels a sample shows which of the dataset's arrays need not be held any longer.
+        is_urgent = batch.columns is not None or (not self._kind and (batch.has_places or batch.has_tags))
         if (kind := batch.kind()) != self._kind:
             self.flush()
             self._kind = kind
         self._batches.append(batch)
         self._notes.append(note)
         self._logits += batch.logits.numel()
-        if batch.columns is not None or self._logits >= _MOST_LOGITS or len(self._batches) >= _MOST_BATCHES:
+        if is_urgent or self._logits >= _MOST_LOGITS or len(self._batches) >= _MOST_BATCHES:
             self.flush()
 
     def flush(self) -> None:
@@ -70,10 +72,10 @@ class Pipeline(Generic[Note]):
         assert batch.columns is not None
         if self._on_measured is not None:
             self._on_measured(batch, notes)
-        names = batch.columns.keys() - {"residual"} if batch.wants_predictions else ["invalid"]
+        names = batch.columns if batch.wants_predictions else ["invalid"]
         columns = {name: batch.columns[name].to("cpu", non_blocking=batch.logits.is_cuda) for name in names}
         copied = torch.cuda.current_stream(batch.logits.device).record_event() if batch.logits.is_cuda else None
-        self._under_way.append((copied, batch.logits.shape[1], columns, notes))
+        self._under_way.append((copied, batch.num_classes, columns, notes))
 
     def arrivals(self, wait: bool = False) -> list[Arrival[Note]]:
         """What has reached the CPU, in order; with `wait`, all that was added."""

@@ -6,10 +6,14 @@ from functools import cached_property
 from importlib import import_module
 from os import PathLike
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-import torch
+
+from rational_info.recording import ragged
+from rational_info.recording.places import Places, worst_of_each
+from rational_info.recording.predicted import Predicted, as_fields, tag_frequencies
+from rational_info.recording.ragged import Table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -20,10 +24,13 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Record:
+class Record(Predicted):
     """NumPy arrays with a row for each sample seen, in id order. Information is in bits.
 
     Averages weigh each epoch by `epoch_weights`, so epochs in which the model has memorized count for little.
+
+    Where a sample has several labels, `predictive`, `total` and `history` are means over them. With tags, `labels` and
+    `probabilities` are samples × tags. With tokens or pixels, they are those of the sample's worst place.
 
     Attributes:
         ids: Indices into the loader's dataset, or the user's own integers or strings.
@@ -33,46 +40,41 @@ class Record:
         history: Predictive information, samples × epochs; NaN where an epoch did not see the sample.
         epochs: The epoch of each column of `history`, counted from 0.
         epoch_weights: The weight of each column; they sum to 1.
-        num_classes: K.
+        num_classes: K, or the number of tags.
         probabilities: The averaged prediction: samples × K, or cut to `top_classes` when K exceeds 32.
         top_classes: The class of each entry of a cut prediction: the label, then the 8 likeliest others. Else None.
         base_ids: Where the loader's dataset is a `Subset`, indices into the dataset beneath it. Else None.
+        label_count: Where a sample has several labels, how many. Else None.
+        negative_fraction: The averaged share of them with negative predictive information. Else None.
+        places: With tokens or pixels, the worst of each sample and a fair few. Else None.
+        held_out: Whether the model did not train on these samples, as in the callback's "val" and "test".
     """
 
     ids: np.ndarray
-    labels: np.ndarray
-    predictive: np.ndarray
-    total: np.ndarray
     history: np.ndarray
     epochs: np.ndarray
     epoch_weights: np.ndarray
     num_classes: int
-    probabilities: np.ndarray
-    top_classes: np.ndarray | None = None
     base_ids: np.ndarray | None = None
+    label_count: np.ndarray | None = None
+    negative_fraction: np.ndarray | None = None
+    places: Places | None = None
+    held_out: bool = False
 
-    def __len__(self) -> int:
-        return len(self.ids)
+    @classmethod
+    def from_tables(cls, samples: Table, places: Table, **facts: Any) -> Self:
+        """From the arrays of a ledger or a file."""
+        if places:
+            counts, shapes = samples.pop("place_count"), samples.pop("shape")
+            facts["places"] = Places(**as_fields(places), counts=counts, shapes=shapes)
+            predictions = {name: places[name] for name in places.keys() & {"labels", "probabilities", "classes"}}
+            samples |= ragged.take(predictions, worst_of_each(places, counts))
+        return cls(**as_fields(samples), **facts)
 
     def __repr__(self) -> str:
-        return f"Record(samples={len(self)}, classes={self.num_classes}, epochs={len(self.epochs)})"
-
-    @cached_property
-    def predicted(self) -> np.ndarray:
-        """The likeliest class of the averaged prediction."""
-        return likeliest_class(self.probabilities, self.top_classes)
-
-    @cached_property
-    def label_probability(self) -> np.ndarray:
-        """The averaged probability of the label."""
-        return label_probability(self.probabilities, self.top_classes, self.labels)
-
-    @cached_property
-    def remaining_mass(self) -> np.ndarray:
-        """The averaged probability that a cut prediction leaves out."""
-        if self.top_classes is None:
-            return np.zeros(len(self), np.float32)
-        return (1 - self.probabilities.sum(1)).clip(min=0)
+        outcomes = f"{'tags' if self.has_tags else 'classes'}={self.num_classes}"
+        places = "" if self.places is None else f", places={len(self.places)}"
+        return f"Record(samples={len(self)}, {outcomes}, epochs={len(self.epochs)}{places})"
 
     @cached_property
     def mean(self) -> np.ndarray:
@@ -90,10 +92,12 @@ class Record:
         """Find the labels that are probably wrong. `classes` names the classes, and `prior` is as in `ri.audit`."""
         return import_module("rational_info.detection.recorded").audit_record(self, classes, prior)
 
-    def to_frame(self) -> "DataFrame":
-        """A pandas table with a row per sample."""
+    def to_frame(self, *, places: bool = False) -> "DataFrame":
+        """A pandas table with a row per sample, or with `places` for each kept token, pixel or tag."""
         import pandas as pd
 
+        if places:
+            return pd.DataFrame(self._place_columns())
         columns = {
             "id": self.ids,
             "base_id": self.base_ids,
@@ -104,7 +108,11 @@ class Record:
             "label_probability": self.label_probability,
             "mean": self.mean,
             "variability": self.variability,
+            "label_count": self.label_count,
+            "negative_fraction": self.negative_fraction,
         }
+        if self.label_count is not None:
+            columns |= dict.fromkeys(["label", "predicted", "label_probability"])
         return pd.DataFrame({name: column for name, column in columns.items() if column is not None})
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -131,12 +139,36 @@ class Record:
         return _plots().plot_partition(predictive, total - predictive, epochs=self._epochs_elapsed(), ax=ax)
 
     def plot_classes(self, classes: Sequence[str] | None = None, *, ax: "Axes | None" = None) -> "Figure":
-        """The share of each class's information that is predicted; `classes` names them."""
-        return _plots().plot_classes(self.labels, self.predictive, self.total, classes=classes, ax=ax)
+        """The share of each class's information that is predicted; `classes` names them.
+
+        Tokens and pixels count by their fair places, and each tag against its own frequency.
+        """
+        if self.has_tags:
+            given = self.labels >= 0
+            total = -np.log2(tag_frequencies(self.labels)[given])
+            with np.errstate(divide="ignore"):
+                values = np.nonzero(given)[1], total + np.log2(self.label_probability[given]), total
+        else:
+            each, rows = (self, slice(None)) if self.places is None else (self.places, self.places.fair)
+            values = each.labels[rows], each.predictive[rows], each.total[rows]
+        return _plots().plot_classes(*values, classes=classes, ax=ax)
 
     def plot_map(self, *, ax: "Axes | None" = None) -> "Figure":
         """The samples by `mean` and `variability`."""
         return _plots().plot_map(self.mean, self.variability, ax=ax)
+
+    def _place_columns(self) -> Table:
+        if (places := self.places) is not None:
+            axes = places.position.shape[1]
+            names = {1: ["position"], 2: ["row", "column"]}.get(axes, [f"position_{axis}" for axis in range(axes)])
+            columns = {"id": self.ids[places.sample]} | dict(zip(names, places.position.T, strict=True))
+            columns |= {"label": places.labels, "predicted": places.predicted, "predictive": places.predictive}
+            return columns | {"total": places.total, "label_probability": places.label_probability, "fair": places.fair}
+        if not self.has_tags:
+            raise ValueError("This record has one label for each sample, and no places. Call to_frame() as it is.")
+        at = rows, tags = np.nonzero(self.labels >= 0)
+        columns = {"id": self.ids[rows], "tag": tags, "label": self.labels[at], "predicted": self.predicted[at]}
+        return columns | {"label_probability": self.label_probability[at]}
 
     def _mean_over_epochs(self, value: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """Epoch by epoch, since a temporary the size of the history may not fit."""
@@ -151,15 +183,6 @@ class Record:
         """Several validation passes in one epoch are spread evenly over it."""
         first, end = (np.searchsorted(self.epochs, self.epochs, side) for side in ("left", "right"))
         return self.epochs + (np.arange(len(self.epochs)) - first + 1) / (end - first)
-
-
-def likeliest_class(probabilities: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
-    column = torch.from_numpy(probabilities).max(1).indices.numpy()  # NumPy is slow along a short axis
-    return column if classes is None else classes[np.arange(len(column)), column].astype(np.int64)
-
-
-def label_probability(probabilities: np.ndarray, classes: np.ndarray | None, labels: np.ndarray) -> np.ndarray:
-    return probabilities[np.arange(len(labels)), labels if classes is None else 0]
 
 
 def _plots() -> ModuleType:

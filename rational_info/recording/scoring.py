@@ -12,6 +12,7 @@ from lightning_utilities import apply_to_collection
 from torch import Tensor, nn
 from torch.utils.data import DistributedSampler
 
+from rational_info.recording.batch import Task
 from rational_info.recording.fields import holds
 from rational_info.recording.loaders import Tap
 from rational_info.recording.record import Record
@@ -26,6 +27,7 @@ def score(
     *,
     step: Callable[[Any], Mapping[str, Any]] | None = None,
     prior: PriorOption = None,
+    task: Task = "multiclass",
     ignore_index: int = -100,
 ) -> Record:
     """Record what a trained model thinks of each sample's label, in evaluation mode and on the model's device.
@@ -37,6 +39,7 @@ def score(
         step: Turns a batch into `logits`, `target` and, if it likes, `ids`. By default a batch is
             `(inputs, target)`, and the logits are `model(inputs)`.
         prior: None for uniform, probabilities (K,), or "empirical".
+        task: "multiclass", or "multilabel" for binary labels and tags.
         ignore_index: The index that stands for no label.
 
     Example:
@@ -48,7 +51,7 @@ def score(
         [1.0, -1.0]
     """
     is_sharded = isinstance(getattr(loader, "sampler", None), DistributedSampler)
-    recorder = Recorder(prior, ignore_index=ignore_index, sync=is_sharded)
+    recorder = Recorder(prior, task=task, ignore_index=ignore_index, sync=is_sharded)
     device = next((tensor.device for tensor in chain(model.parameters(), model.buffers())), None)
     step, count = step or partial(_predict_pair, model), 0
     with _evaluating(model), torch.no_grad(), ExitStack() as undo:

@@ -4,16 +4,17 @@ import json
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from os import fspath
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from fsspec.core import url_to_fs
 
-from rational_info.files import Location, replacing
-from rational_info.recording.record import Record, likeliest_class
+from rational_info.files import Location, locate, replacing
+from rational_info.recording import ragged
+from rational_info.recording.predicted import likeliest_class
+from rational_info.recording.ragged import Table
+from rational_info.recording.record import Record
 from rational_info.recording.visits import Visits
 
 VERSION = 1
@@ -21,9 +22,9 @@ _KEY, _CHECKSUM_KEY = b"rational_info", b"rational_info_crc32"
 _ROWS_AT_A_TIME = 1 << 15
 # The stored name of each array whose name differs.
 _STORED = {"ids": "id", "base_ids": "base_id", "labels": "label", "classes": "top_classes"}
-_IN_PART = ("ids", "labels", "predictive", "total", "probabilities")
-_IN_RECORD = (*_IN_PART, "history")
-_OPTIONAL = ("base_ids", "classes")
+_PREDICTED = ("labels", "predictive", "total", "probabilities", "classes")
+_READ = ("ids", "base_ids", *_PREDICTED, "label_count", "negative_fraction", "shape", "labelling", "history")
+_READ_OF_PLACES = ("position", "fair", *_PREDICTED)
 
 
 class RecordFileError(ValueError):
@@ -37,23 +38,21 @@ class Part(NamedTuple):
     epoch: int
     token: str
     visits: Visits
+    held_out: bool = False
 
 
 def write_part(part: Part, path: Location) -> None:
     visits = part.visits
-    extras = {
-        "part": np.full(len(visits), part.number, np.int32),
-        "epoch": np.full(len(visits), part.epoch, np.int32),
-        "predicted": likeliest_class(visits["probabilities"], visits.columns.get("classes")).astype(np.int32),
-    }
-    facts = {"num_classes": visits.num_classes, "part": part.number, "epoch": part.epoch, "token": part.token}
-    _write(path, "part", facts, {"ids": visits["ids"], **extras, **visits.columns})
+    numbers = {"part": part.number, "epoch": part.epoch}
+    columns = {"ids": visits["ids"]} | {name: np.full(len(visits), each, np.int32) for name, each in numbers.items()}
+    facts = {"num_classes": visits.num_classes, **numbers, "token": part.token, "held_out": part.held_out}
+    _write(path, "part", facts, columns | _with_predicted(visits.columns), _with_predicted(visits.places))
 
 
 def read_part(path: Location) -> Part:
     with _opened(path, "part") as (file, facts):
-        visits = Visits(facts["num_classes"], _read_columns(file, _IN_PART, facts))
-        return Part(facts["part"], facts["epoch"], facts["token"], visits)
+        visits = Visits(facts["num_classes"], *_read_tables(file, facts))
+        return Part(facts["part"], facts["epoch"], facts["token"], visits, facts.get("held_out", False))
 
 
 def read_token(path: Location) -> str:
@@ -62,56 +61,74 @@ def read_token(path: Location) -> str:
 
 
 def write_record(record: Record, path: Location) -> None:
-    columns = {
-        "ids": record.ids,
-        "base_ids": record.base_ids,
-        "labels": record.labels.astype(np.int32),
-        "predicted": record.predicted.astype(np.int32),
-        "predictive": record.predictive,
-        "total": record.total,
-        "probabilities": record.probabilities,
-        "classes": record.top_classes,
-        "history": record.history,
-    }
+    places = record.places
+    columns = {"ids": record.ids, "base_ids": record.base_ids, **record.table(), "history": record.history}
+    columns |= {"label_count": record.label_count, "negative_fraction": record.negative_fraction}
+    if places is not None:
+        columns |= {"shape": places.shapes, "place_count": places.counts}
     facts = {
         "num_classes": record.num_classes,
         "epochs": record.epochs.tolist(),
         "epoch_weights": record.epoch_weights.tolist(),
+        "held_out": record.held_out,
     }
-    _write(path, "record", facts, {name: column for name, column in columns.items() if column is not None})
+    given = {name: column for name, column in columns.items() if column is not None}
+    _write(path, "record", facts, given, {} if places is None else places.table())
 
 
 def read_record(path: Location) -> Record:
     with _opened(path, "record") as (file, facts):
-        columns = _read_columns(file, _IN_RECORD, facts)
+        columns, places = _read_tables(file, facts)
         if not columns["history"].shape[1] == len(facts["epochs"]) == len(facts["epoch_weights"]):
             raise ValueError("its history and its list of epochs differ in length")
-        return Record(
-            labels=columns.pop("labels").astype(np.int64),
-            top_classes=columns.pop("classes", None),
+        return Record.from_tables(
+            columns,
+            places,
             epochs=np.array(facts["epochs"], np.int64),
             epoch_weights=np.array(facts["epoch_weights"], np.float64),
             num_classes=facts["num_classes"],
-            **columns,
+            held_out=facts.get("held_out", False),
         )
 
 
-def _write(path: Location, kind: str, facts: dict[str, Any], columns: dict[str, np.ndarray]) -> None:
-    fields = [pa.field(_STORED.get(name, name), _to_arrow(column[:0]).type, False) for name, column in columns.items()]
-    checksums = {_STORED.get(name, name): _checksum_of_column(column) for name, column in columns.items()}
+def _with_predicted(table: Table) -> Table:
+    if "labels" not in table or table["labels"].ndim == 2:
+        return table
+    return {"predicted": likeliest_class(table["probabilities"], table.get("classes")).astype(np.int32)} | table
+
+
+def _write(path: Location, kind: str, facts: dict[str, Any], columns: Table, places: Table) -> None:
+    columns, places = ({_STORED.get(name, name): each for name, each in table.items()} for table in (columns, places))
+    named = columns | {f"places.{name}": column for name, column in places.items()}
+    checksums = {name: _checksum_of_column(column) for name, column in named.items()}
     text = json.dumps({"version": VERSION, "kind": kind, "checksums": checksums, **facts}).encode()
+    starts = ragged.starts_of(columns["place_count"]) if places else np.zeros(0)
+    step = _ROWS_AT_A_TIME // 16 if places else _ROWS_AT_A_TIME
+
+    def arrays(start: int, end: int) -> dict[str, pa.Array]:
+        found = {name: _to_arrow(column[start:end]) for name, column in columns.items()}
+        return found | {"places": _places_to_arrow(places, starts[start : end + 1])} if places else found
+
+    fields = [pa.field(name, array.type, False) for name, array in arrays(0, 0).items()]
     schema = pa.schema(fields, {_KEY: text, _CHECKSUM_KEY: _checksum(text)})
     encodings = {
-        field.name + (".list.element" if pa.types.is_fixed_size_list(field.type) else ""): "DELTA_BINARY_PACKED"
-        for field in schema
-        if pa.types.is_integer(getattr(field.type, "value_type", field.type))
+        name.replace("places.", "places.list.element.") + ".list.element" * (column.ndim - 1): "DELTA_BINARY_PACKED"
+        for name, column in named.items()
+        if column.dtype.kind == "i"
     }
     options = {"use_dictionary": False, "column_encoding": encodings, "compression": "none", "write_statistics": False}
     options["data_page_size"] = 1 << 18  # larger buffers are faulted in afresh for every part
     with replacing(path) as file, pq.ParquetWriter(file, schema, **options) as writer:
-        for start in range(0, len(columns["ids"]), _ROWS_AT_A_TIME):
-            arrays = [_to_arrow(column[start : start + _ROWS_AT_A_TIME]) for column in columns.values()]
-            writer.write_table(pa.Table.from_arrays(arrays, schema=schema))
+        for start in range(0, len(columns["id"]), step):
+            writer.write_table(pa.Table.from_arrays(list(arrays(start, start + step).values()), schema=schema))
+
+
+def _places_to_arrow(places: Table, starts: np.ndarray) -> pa.Array:
+    """A list of structs for each sample."""
+    arrays = [_to_arrow(column[starts[0] : starts[-1]]) for column in places.values()]
+    fields = [pa.field(name, array.type, False) for name, array in zip(places, arrays, strict=True)]
+    structs = pa.StructArray.from_arrays(arrays, fields=fields)
+    return pa.ListArray.from_arrays(starts - starts[0], structs, pa.list_(pa.field("element", structs.type, False)))
 
 
 def _checksum(text: bytes) -> bytes:
@@ -140,7 +157,7 @@ def _to_arrow(column: np.ndarray) -> pa.Array:
 @contextmanager
 def _opened(location: Location, kind: str) -> Iterator[tuple[pq.ParquetFile, dict[str, Any]]]:
     """The file and its metadata. Whatever goes wrong in reading them is reported as damage."""
-    filesystem, path = url_to_fs(fspath(location))
+    filesystem, path = locate(location)
     with filesystem.open(path, "rb") as stream:
         try:
             file = pq.ParquetFile(stream, pre_buffer=False)
@@ -170,30 +187,47 @@ def _checked_facts(metadata: dict[bytes, bytes], location: Location, kind: str) 
     return facts
 
 
-def _read_columns(file: pq.ParquetFile, required: tuple[str, ...], facts: dict[str, Any]) -> dict[str, np.ndarray]:
-    names = [*required, *(name for name in _OPTIONAL if _STORED[name] in facts["checksums"])]
-    num_classes = facts["num_classes"]
-    columns: dict[str, np.ndarray] = {}
-    start = 0
+def _read_tables(file: pq.ParquetFile, facts: dict[str, Any]) -> tuple[Table, Table]:
+    """The samples' columns and the places', checked."""
+    checksums = facts["checksums"]
+    names = [name for name in (*_READ, "place_count") if _STORED.get(name, name) in checksums]
+    columns = _read_columns(file, {name: _STORED.get(name, name) for name in names}, file.metadata.num_rows, checksums)
+    if not (columns["ids"][1:] > columns["ids"][:-1]).all():
+        raise ValueError("its rows are not one for each id, in order")
+    places = {}
+    if "place_count" in columns:
+        stored = {name: f"places.{_STORED.get(name, name)}" for name in _READ_OF_PLACES}
+        stored = {name: each for name, each in stored.items() if each in checksums}
+        places = _read_columns(file, stored, columns["place_count"].sum(), checksums)
+    table, num_classes = places or columns, facts["num_classes"]
+    labels, width = table["labels"], table["classes"].shape[1] if "classes" in table else num_classes
+    if (
+        table["probabilities"].shape[1] != width
+        or labels.max() >= num_classes
+        or (labels.ndim == 1 and labels.min() < 0)
+    ):
+        raise ValueError(f"its labels or predictions do not fit its {num_classes} classes")
+    return columns, places
+
+
+def _read_columns(file: pq.ParquetFile, stored: dict[str, str], rows: int, checksums: dict[str, int]) -> Table:
+    columns: Table = {}
+    start, outermost = 0, list({name.partition(".")[0] for name in stored.values()})
     for group in range(file.num_row_groups):
-        table = file.read_row_group(group, [_STORED.get(name, name) for name in names], use_threads=False)
-        for name in names:
-            values = _from_arrow(table[_STORED.get(name, name)].combine_chunks())
+        table = file.read_row_group(group, outermost, use_threads=False)
+        if outermost == ["places"]:
+            table = pa.table({"places": table["places"].combine_chunks().flatten()}).flatten()
+        for name in stored:
+            values = _from_arrow(table[stored[name]].combine_chunks())
             if name not in columns:
-                columns[name] = np.empty((file.metadata.num_rows, *values.shape[1:]), values.dtype)
+                columns[name] = np.empty((rows, *values.shape[1:]), values.dtype)
             columns[name][start : start + len(table)] = values
         start += len(table)
-    if start != file.metadata.num_rows:
+    if start != rows:
         raise ValueError("some of its rows are missing")
     for name, column in columns.items():
-        if _checksum_of_column(column) != facts["checksums"][_STORED.get(name, name)]:
-            raise ValueError(f"column {_STORED.get(name, name)} does not match its checksum")
-    ids, labels = columns["ids"], columns["labels"]
-    if not (ids[1:] > ids[:-1]).all():
-        raise ValueError("its rows are not one for each id, in order")
-    width = columns["classes"].shape[1] if "classes" in columns else num_classes
-    if columns["probabilities"].shape[1] != width or labels.min() < 0 or labels.max() >= num_classes:
-        raise ValueError(f"its labels or predictions do not fit its {num_classes} classes")
+        if _checksum_of_column(column) != checksums[stored[name]]:
+            raise ValueError(f"column {stored[name]} does not match its checksum")
     return columns
 
 
