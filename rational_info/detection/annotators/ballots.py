@@ -1,0 +1,126 @@
+"""Samples in blocks that fit the cache, each sample with its votes and the classes that could be true."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy.sparse import csr_array
+
+from rational_info.detection.annotators.votes import Votes
+from rational_info.detection.evidence import Evidence
+from rational_info.detection.tempering import Temperature, Tempered
+
+_CANDIDATES = 10
+_BLOCK_VOTES = 10_000
+_BLOCK_VALUES = 1 << 21
+
+
+class Tally:
+    """Sums of weights by key, in memory that grows with the keys seen rather than with those possible."""
+
+    def __init__(self, keys: np.ndarray, weights: np.ndarray | None, possible: int) -> None:
+        self._seen = None
+        if possible > max(8 * len(keys), 1 << 18):
+            keys, seen = pd.factorize(keys)
+            self._seen, possible = pd.Index(seen), len(seen) + 1  # a key not seen is looked up at -1
+        self._sums = np.bincount(keys, weights, possible).astype(np.float32)
+
+    def __getitem__(self, keys: np.ndarray) -> np.ndarray:
+        if self._seen is not None:
+            keys = self._seen.get_indexer(keys.ravel()).reshape(keys.shape)
+        return self._sums.take(keys)
+
+
+@dataclass(frozen=True)
+class Block:
+    """n samples with M candidate classes each, and their v votes.
+
+    Attributes:
+        rows, cast: (n,) and (v,) positions among all samples and all votes.
+        sample, annotator, label: (v,) with `sample` counted within the block.
+        agreeing: (v,) the sample's votes for the same class, this one included.
+        favour: (v,) how often the annotator gives this label elsewhere.
+    """
+
+    rows: np.ndarray
+    cast: np.ndarray
+    sample: np.ndarray
+    annotator: np.ndarray
+    label: np.ndarray
+    agreeing: np.ndarray
+    favour: np.ndarray
+    predicted: Tempered
+
+    def per_vote(self, values: np.ndarray) -> np.ndarray:
+        """(M, n) to (M, v)."""
+        return values if values.shape[1] == 1 else values.take(self.sample, axis=1)
+
+    def per_sample(self, values: np.ndarray) -> np.ndarray:
+        """Sums over each sample's votes: (M, v) to (M, n)."""
+        return np.ascontiguousarray((self._membership @ values.T).T)
+
+    @cached_property
+    def _membership(self) -> csr_array:
+        starts = np.append(0, np.bincount(self.sample, minlength=len(self.rows)).cumsum())
+        count = len(self.sample)
+        return csr_array((np.ones(count, np.float32), np.arange(count), starts), shape=(len(self.rows), count))
+
+
+class Ballots:
+    """The votes with their predictions (N, K), in a random order in which rare annotators' samples come early."""
+
+    def __init__(self, votes: Votes, probs: np.ndarray, has_model: bool) -> None:
+        self.votes, self.probs, self.has_model = votes, probs, has_model
+        rows, self.classes = probs.shape
+        pairs = votes.annotator.astype(np.int64) * self.classes + votes.label
+        self._favours = Tally(pairs, None, len(votes.annotators) * self.classes)
+
+        counts = np.diff(votes.starts)
+        rarest = np.full(rows, np.inf)
+        rarest[counts > 0] = np.minimum.reduceat(votes.per_annotator[votes.annotator], votes.starts[:-1][counts > 0])
+        order = np.argsort(rarest * (1 - np.random.default_rng(0).random(rows)))
+        cost = np.maximum(counts[order].clip(min=1) / _BLOCK_VOTES, self.classes / _BLOCK_VALUES).cumsum()
+        self.parts = [np.sort(part) for part in np.split(order, np.flatnonzero(np.diff(cost.astype(int))) + 1)]
+
+        # The labels of this evidence are the majority's.
+        voted = order[: min(np.count_nonzero(counts), max(200, _BLOCK_VALUES // self.classes), 5000)]
+        self.evidence = self._evidence(voted, *self._votes_of(voted))[0]
+        self._temperature = Temperature.fit(self.evidence) if has_model else Temperature(1.0, 1e-30)
+
+    def blocks(self, first: int = 0) -> Iterator[Block]:
+        votes = self.votes
+        for rows in self.parts[first:]:
+            cast, sample = self._votes_of(rows)
+            evidence, agreeing = self._evidence(rows, cast, sample)
+            annotator, label = votes.annotator[cast].astype(np.int64), votes.label[cast].astype(np.int64)
+            others = self._favours[annotator * self.classes + label] - 1
+            favour = (others + 2 * votes.frequencies[label]) / (votes.per_annotator[annotator] + 1).astype(np.float32)
+            yield Block(rows, cast, sample, annotator, label, agreeing, favour, self._temperature.apply(evidence))
+
+    def _votes_of(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        starts = self.votes.starts[rows]
+        counts = self.votes.starts[rows + 1] - starts
+        sample = np.repeat(np.arange(len(rows)), counts)
+        return np.arange(len(sample)) + (starts + counts - counts.cumsum())[sample], sample
+
+    def _evidence(self, rows: np.ndarray, cast: np.ndarray, sample: np.ndarray) -> tuple[Evidence, np.ndarray]:
+        """Among many classes, the candidates are those with most votes and probability."""
+        probs, cells = self.probs.take(rows, axis=0), sample * self.classes + self.votes.label[cast]
+        support = np.zeros_like(probs)
+        np.add.at(support.ravel(), cells, np.float32(1))
+        agreeing = support.take(cells)
+        majority = (support + probs / 2).argmax(1)
+        candidates, rest = np.arange(self.classes)[:, None], np.zeros(len(rows), np.float32)
+        if self.classes <= _CANDIDATES + 2:
+            kept = np.ascontiguousarray(probs.T)
+        else:
+            candidates = torch.from_numpy(support + 2 * probs).topk(_CANDIDATES).indices.numpy().T.copy()
+            chosen = np.arange(len(rows)), candidates
+            kept, probs[chosen] = probs[chosen], 0
+            rest = probs.sum(1)
+        with np.errstate(divide="ignore"):
+            log_label = np.log(self.probs[rows, majority])
+        return Evidence(majority, candidates, kept, rest, log_label, self.votes.frequencies), agreeing

@@ -1,0 +1,177 @@
+"""The crowd's parameters, fitted to the votes alone by expectation and maximization."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+
+from rational_info.detection.annotators.ballots import Ballots, Block
+from rational_info.detection.annotators.crowd import Confusions, Crowd, Posterior
+
+# The share of the learning blocks that each round reads, and the fewest.
+_SHARES = (1 / 8,) * 10 + (1 / 4, 1 / 2, 1)
+_FEWEST_BLOCKS = 3
+_VOTES_PER_CELL = 100
+_LEAST_COUNTED = 0.01
+
+# Priors: what a parameter starts from, then its deviation or the number of observations that the start is worth.
+_SLOPES, _SLOPE_DEVIATION = np.array([1.2, 0], np.float32), 0.5
+_BIAS_DEVIATION = 0.3
+_BLINDNESS, _BLINDNESS_WEIGHT = 0.01, 50
+_MANNERS, _MANNER_WEIGHT = np.array([0.8, 0.08, 0.04, 0.08]), 8
+_LOG_SMOOTHING, _SMOOTHING_DEVIATION = 3.5, 1.2
+_DECOY_ODDS, _DECOY_WEIGHT = np.array([0.3, 0.1], np.float32), 3
+_GULLIBILITY, _GULLIBILITY_WEIGHT = 0.35, 20
+_DAMPING = 0.7
+
+
+@dataclass(frozen=True)
+class Fit:
+    """The fitted crowd, the blocks that it learned from, and what each of those added to its confusions."""
+
+    crowd: Crowd
+    blocks: list[Block]
+    counted: list[np.ndarray | None]
+
+    def posteriors(self) -> Iterable[Posterior]:
+        return (Posterior(self.crowd, *pair) for pair in zip(self.blocks, self.counted, strict=True))
+
+
+def fit_crowd(ballots: Ballots) -> Fit:
+    """Learn from as many samples as the confusion matrices can use, and from few of those in the first rounds."""
+    shape = annotators, classes = len(ballots.votes.annotators), ballots.classes
+    wanted = len(ballots.parts) * _VOTES_PER_CELL * annotators * classes // len(ballots.votes.label)
+    blocks = list(islice(ballots.blocks(), max(wanted, 4 * _FEWEST_BLOCKS)))
+    none = np.empty(0, np.int64)
+    crowd = Crowd(
+        slopes=_SLOPES,
+        bias=np.zeros(classes),
+        blindness=_BLINDNESS,
+        manners=np.tile(_MANNERS[:, None], annotators).astype(np.float32),
+        smoothing=np.full(annotators, np.exp(_LOG_SMOOTHING), np.float32),
+        decoy_odds=_DECOY_ODDS,
+        gullibility=np.full(annotators, _GULLIBILITY, np.float32),
+        confusions=Confusions(none, none, none, none, shape),
+    )
+    counted: list[np.ndarray | None] = [None] * len(blocks)
+    for share in _SHARES:
+        expected = Expectations(crowd)
+        for number, block in enumerate(blocks[: max(round(share * len(blocks)), _FEWEST_BLOCKS)]):
+            counted[number] = expected.add(Posterior(crowd, block, counted[number]))
+        crowd = expected.maximize(ballots.votes.frequencies)
+    return Fit(crowd, blocks, counted)
+
+
+class Expectations:
+    """What one round gathers. A `score` is a log likelihood's slope, and its squares stand in for the curvature."""
+
+    def __init__(self, crowd: Crowd) -> None:
+        self.crowd = crowd
+        annotators, classes = len(crowd.smoothing), len(crowd.bias)
+        self.manners, self.picks = np.zeros((4, annotators)), np.zeros((2, annotators))
+        self.smoothing_score, self.bias_score = np.zeros((2, annotators)), np.zeros((2, classes))
+        self.slope_score, self.slope_curvature = np.zeros(2), np.zeros((2, 2))
+        self.decoys, self.decoy_chances = np.zeros(2), np.zeros(2)
+        self.samples, self.blind = 0, 0.0
+        self.cells: list[tuple[np.ndarray, ...]] = []
+
+    def add(self, posterior: Posterior) -> np.ndarray:
+        """Returns what the block adds to the confusions."""
+        self._add_predictions(posterior)
+        self._add_plain(posterior)
+        self._add_tricky(posterior)
+        block, classes = posterior.block, len(self.crowd.bias)
+        counted = posterior.plain * ((posterior.plain > _LEAST_COUNTED) & (block.predicted.candidates < classes))
+        weights = block.per_vote(counted)
+        cells = np.flatnonzero(weights > 0)
+        candidate, vote = np.divmod(cells, max(len(block.label), 1))
+        truth = posterior.truth.take(cells) if block.predicted.is_cut else candidate
+        self.cells.append((block.annotator[vote], block.label[vote], truth, weights.take(cells)))
+        return counted
+
+    def _add_predictions(self, posterior: Posterior) -> None:
+        predicted = posterior.block.predicted
+        blind = posterior.belief * (self.crowd.blindness * posterior.even) / posterior.prior
+        seen = posterior.belief - blind
+        change = seen - posterior.calibrated * seen.sum(0)
+        scores = np.stack([_dots(change, predicted.log_probs), _dots(change, predicted.probs)])
+        self.slope_score += scores.sum(1)
+        self.slope_curvature += scores @ scores.T
+        spread = np.maximum(posterior.calibrated * (1 - posterior.calibrated), change**2)
+        self.bias_score += predicted.class_sums(change), predicted.class_sums(spread)
+        self.samples += change.shape[1]
+        self.blind += float(blind.sum())
+
+    def _add_plain(self, posterior: Posterior) -> None:
+        block, plain = posterior.block, posterior.block.per_vote(posterior.plain)
+        shares = plain / posterior.mannered
+        total = shares.sum(0)
+        manners = _dots(shares, posterior.is_label), _dots(shares, posterior.confused), total * block.favour
+        self.manners += self._by_annotator(block, *manners, total / block.predicted.classes)
+        change = (posterior.mannered / posterior.likelihood - 1) / posterior.smoothed_total
+        score = _dots(plain, change) * posterior.smoothing
+        self.smoothing_score += self._by_annotator(block, score, score**2)
+
+    def _add_tricky(self, posterior: Posterior) -> None:
+        decoys = posterior.decoys()
+        self.picks += self._by_annotator(posterior.block, *map(posterior.at_label, (posterior.tricky, decoys)))
+        drawn, open_to = decoys / posterior.decoy_odds, posterior.belief / posterior.all_odds
+        for number, source in enumerate([posterior.plausible, posterior.even]):
+            self.decoys[number] += (drawn * source).sum() * self.crowd.decoy_odds[number]
+            self.decoy_chances[number] += (open_to * (1 - source)).sum()
+
+    def _by_annotator(self, block: Block, *values: np.ndarray) -> list[np.ndarray]:
+        return [np.bincount(block.annotator, each, len(self.crowd.smoothing)) for each in values]
+
+    def maximize(self, frequencies: np.ndarray) -> Crowd:
+        crowd = self.crowd
+        annotator, label, truth, weight = map(np.concatenate, zip(*self.cells, strict=True))
+        self.cells.clear()
+        return Crowd(
+            slopes=self._slopes().astype(np.float32),
+            bias=self._bias(frequencies),
+            blindness=(self.blind + _BLINDNESS_WEIGHT * _BLINDNESS) / (self.samples + _BLINDNESS_WEIGHT),
+            manners=self._manners().astype(np.float32),
+            smoothing=self._smoothing().astype(np.float32),
+            decoy_odds=np.float32((self.decoys + _DECOY_WEIGHT) / (self.decoy_chances + _DECOY_WEIGHT / _DECOY_ODDS)),
+            gullibility=self._gullibility().astype(np.float32),
+            confusions=Confusions(annotator, label, truth, weight, (len(crowd.smoothing), len(crowd.bias))),
+        )
+
+    def _slopes(self) -> np.ndarray:
+        slopes, precision = self.crowd.slopes, _SLOPE_DEVIATION**-2
+        pull = self.slope_score - precision * (slopes - _SLOPES)
+        return slopes + _DAMPING * np.linalg.solve(self.slope_curvature + precision * np.eye(2), pull).clip(-0.5, 0.5)
+
+    def _bias(self, frequencies: np.ndarray) -> np.ndarray:
+        (score, curvature), precision = self.bias_score, _BIAS_DEVIATION**-2
+        # The classes that are no candidates have one score between them, and a bias of 0: the mean.
+        pull = score - score.sum() * frequencies - precision * self.crowd.bias
+        bias = self.crowd.bias + _DAMPING * (pull / (curvature + precision)).clip(-1, 1)
+        return bias - bias.mean()
+
+    def _manners(self) -> np.ndarray:
+        """Each annotator's are drawn towards the typical annotator's."""
+        counts = self.manners * self.crowd.manners
+        typical = (counts / (counts.sum(0) + _MANNER_WEIGHT)).sum(1) + _MANNERS / 2
+        counts += _MANNER_WEIGHT * typical[:, None] / typical.sum()
+        return counts / counts.sum(0)
+
+    def _smoothing(self) -> np.ndarray:
+        (score, curvature), precision = self.smoothing_score, _SMOOTHING_DEVIATION**-2
+        current = np.log(self.crowd.smoothing)
+        pull, share = current * curvature + score, 1 / (curvature + precision)
+        typical = (pull @ share + _LOG_SMOOTHING) / (curvature @ share + 1)
+        return np.exp(current + (share * (pull + precision * typical) - current).clip(-1, 1))
+
+    def _gullibility(self) -> np.ndarray:
+        """The crowd as a whole may not prefer decoys, or they and the true classes could trade places."""
+        deceived, picks, weight = self.picks[1], self.picks.sum(0), _GULLIBILITY_WEIGHT
+        typical = min(0.5, (deceived.sum() + weight * _GULLIBILITY) / (picks.sum() + weight))
+        each = (deceived + weight * typical) / (picks + weight)
+        return each * min(1, 0.5 / np.average(each, weights=picks + 1e-9))
+
+
+def _dots(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    return np.einsum("mn,mn->n", left, right)
