@@ -102,7 +102,7 @@ class Step:
                 ids, batch = one_row_per_id(ids, batch)
             except (TypeError, ValueError) as error:
                 ids, bad_ids = None, error
-        batch.first_place = returned.get("first_place")
+        batch.first_place, batch.means_only = returned.get("first_place"), returned.get("means_only")
         heard = calls[-1].batch if calls and calls[-1].is_of(logits, target) else None
         if heard is None or not heard.stands_for(batch):
             heard = batch.held(prior)

@@ -44,6 +44,7 @@ class Batch:
     log_probabilities: bool = False  # what `nll_loss` assumes of its input, and does not check
     wants_predictions: bool = True
     first_place: Tensor | None = None  # (N,) the position of each sample's first place, where that is not 0
+    means_only: Tensor | None = None  # (N, ...) true for labels that are measured, but left out of the record
     parts: LabelInformation | None = None
     columns: dict[str, Tensor] | None = None
 
@@ -61,7 +62,7 @@ class Batch:
         """One batch from unmeasured ones of the same `kind`."""
         if len(batches) == 1:
             return batches[0]
-        axes = {"logits": 0, "target": 0, "normalizer": 1, "first_place": 0}
+        axes = {"logits": 0, "target": 0, "normalizer": 1, "first_place": 0, "means_only": 0}
         given = {name: axis for name, axis in axes.items() if getattr(batches[0], name) is not None}
         joined: Any = {name: torch.cat([getattr(each, name) for each in batches], axis) for name, axis in given.items()}
         return replace(batches[0], **joined)
@@ -69,7 +70,7 @@ class Batch:
     def kind(self) -> tuple:
         logits = self.logits
         options = self.ignore_index, self.task, self.log_probabilities, self.wants_predictions
-        lacks = self.normalizer is None, self.first_place is None, self.columns is None
+        lacks = self.normalizer is None, self.first_place is None, self.means_only is None, self.columns is None
         return logits.shape[1:], logits.dtype, logits.device, self.target.dtype, options, lacks
 
     def stands_for(self, other: Self) -> bool:
@@ -77,7 +78,7 @@ class Batch:
         mine, theirs = (
             (each.logits.shape, each.ignore_index, each.task, each.log_probabilities) for each in (self, other)
         )
-        return mine == theirs and self.first_place is other.first_place
+        return mine == theirs and other.first_place is None and other.means_only is None
 
     @property
     def has_places(self) -> bool:
@@ -103,6 +104,7 @@ class Batch:
             target=self.target[rows],
             normalizer=None if self.normalizer is None else self.normalizer[:, rows],
             first_place=None if self.first_place is None else self.first_place[rows],
+            means_only=None if self.means_only is None else self.means_only[rows],
             parts=self.parts and LabelInformation(*(part[rows] for part in self.parts)),
             columns=self.columns and {name: column[rows] for name, column in self.columns.items()},
         )
@@ -169,6 +171,10 @@ class Batch:
             each |= {
                 "labels": labels.masked_fill(certainty == 0, IGNORED),
                 "seen": soft_label_as_number(labels, certainty),
+            }
+        if self.means_only is not None:
+            each = {
+                name: values.masked_fill(self.means_only, IGNORED * (name == "labels")) for name, values in each.items()
             }
         labels, residual = each["labels"], each.pop("residual")
 
