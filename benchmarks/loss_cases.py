@@ -14,6 +14,7 @@ class Case(NamedTuple):
     - per-sample: the same, with an upstream gradient of its own for each label;
     - residual, predictive: the two losses;
     - metric: `update` alone; loss + metric: both;
+    - regression: the predictive loss of a Normal, beside its negative log likelihood alone;
     - linear: `linear_label_information`, from `hidden` features.
 
     With `tags`, each logit has a yes-or-no label, and the rivals are binary cross entropy.
@@ -30,6 +31,10 @@ class Case(NamedTuple):
     hidden: int = 0
     tags: bool = False
     nan_checks: bool = True  # MeanMetric's default, in the rivals
+
+    @property
+    def has_classes(self) -> bool:
+        return not self.tags and self.interface != "regression"
 
     def __str__(self) -> str:
         notes = {
@@ -77,6 +82,8 @@ TAGS = [
     Case("metric", (100_000, 80), backward=False, tags=True),
 ]
 
+VALUES = [Case("regression", (128,)), Case("regression", (4_000_000,))]
+
 CPU = [
     *SMALL,
     Case("function", (4_000_000, 2)),
@@ -102,6 +109,7 @@ CPU = [
     Case("metric", (8, 21, 256, 256), backward=False),
     Case("linear", (2048, 32_000), hidden=256),
     *TAGS,
+    *VALUES,
 ]
 
 CUDA = [
@@ -129,4 +137,5 @@ CUDA = [
     Case("linear", (8192, 128_256), BF16, hidden=4096),
     Case("linear", (8192, 128_256), BF16, hidden=2048),
     *TAGS,
+    *VALUES,
 ]

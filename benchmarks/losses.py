@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.distributions import Normal
 from torch.nn import functional as F
 from torchmetrics import MeanMetric
 
@@ -48,6 +49,8 @@ class Batch:
                 random(case.shape).sigmoid() if case.soft else (random(case.shape) > 1).to(case.dtype)
             )
             self.weight = None if self.weight is None else self.weight.view(-1, *[1] * len(rest))
+        elif case.interface == "regression":
+            self.target = labels = random(case.shape)
         else:
             labels = torch.randint(classes, (samples, *rest), device=device)
             self.target = random(case.shape).softmax(1) if case.soft else labels
@@ -66,6 +69,8 @@ def ours(case: Case, batch: Batch) -> Contender:
     loss = (ri.PredictiveInformationLoss if case.interface == "predictive" else ri.ResidualInformationLoss)(**options)
     if case.tags:
         loss = ri.BinaryResidualInformationLoss(pos_weight=batch.weight)
+    if case.interface == "regression":
+        loss = ri.PredictiveInformationLoss(Normal(0.0, 2.0))
     task = "multilabel" if case.tags else "multiclass"
     information = partial(ri.label_information, target=target, unit="nat", task=task)
     metric, nothing = ri.LabelInformationMetric(task=task).to(target.device), torch.zeros(())
@@ -79,6 +84,7 @@ def ours(case: Case, batch: Batch) -> Contender:
             "function": lambda logits: information(logits).residual.mean(),
             "per-sample": lambda logits: information(logits).residual,
             "linear": lambda *inputs: ri.linear_label_information(*inputs, target, unit="nat").residual.mean(),
+            "regression": lambda mean: loss(Normal(mean, 0.5), target),
             "metric": measured,
             "loss + metric": measured,
         }.get(case.interface, lambda logits: loss(logits, target))
@@ -88,12 +94,18 @@ def ours(case: Case, batch: Batch) -> Contender:
 
 def rival(name: str, case: Case, batch: Batch) -> Contender:
     """Plain cross entropy, with no partition. Only where we run the metric does it keep the same four figures."""
-    by_hand, target, total = "metric" in case.interface, batch.target, 1 if case.tags else math.log2(case.shape[1])
+    by_hand, target, total = (
+        "metric" in case.interface,
+        batch.target,
+        math.log2(case.shape[1]) if case.has_classes else 1,
+    )
     reduction = "none" if by_hand or case.interface == "per-sample" else "mean"
     options = {"weight": batch.weight, "label_smoothing": case.smoothing, "reduction": reduction}
 
     def cross_entropy(*inputs: Tensor) -> Tensor:
         logits = F.linear(*inputs) if case.hidden else inputs[0]
+        if case.interface == "regression":
+            return -Normal(logits, 0.5).log_prob(target).mean()
         if case.tags:
             return F.binary_cross_entropy_with_logits(logits, target, reduction=reduction, pos_weight=batch.weight)
         if case.tokens or name == "Liger":  # as users flatten them; PyTorch is slower on the transposed view
@@ -145,6 +157,8 @@ def check(case: Case, contenders: dict[str, Contender], device: torch.device) ->
         value, *others = results(contender)
         if name == "ours" and case.interface == "predictive":
             value = value + math.log(case.shape[1])
+        if name == "ours" and case.interface == "regression":
+            value = value - Normal(0.0, 2.0).log_prob(batch.target).mean()
         if name == "ours" and case.soft and case.interface == "function":
             view = torch.stack([batch.target, 1 - batch.target], 1) if case.tags else batch.target
             value = value + torch.special.entr(view).sum(1).mean()
@@ -178,7 +192,7 @@ def main() -> None:
     speedups: dict[str, list[float]] = defaultdict(list)
     for case in filter(lambda case: arguments.only in str(case), CUDA if on_gpu else CPU):
         torch.compiler.reset()
-        able = [name for name in rivals if name != "Liger" or not (case.soft or case.tags)]
+        able = [name for name in rivals if name != "Liger" or (case.has_classes and not case.soft)]
         contenders = {"ours": ours(case, Batch(case, device))} | {n: rival(n, case, Batch(case, device)) for n in able}
         check(case, contenders, device)
         steps = {name: contender.step for name, contender in contenders.items()}
@@ -190,11 +204,14 @@ def main() -> None:
         cells += [f"{ratios[name]:.2f}x" if name in ratios else "–" for name in rivals]
         memory = " / ".join(peaks.get(name, "–") for name in ["ours", *rivals]) if large else ""
         print(f"| {case} |", " | ".join([*cells, memory]), "|", flush=True)
-        if large and case.backward and case.interface not in ("linear", "loss + metric"):
+        if large and case.backward and case.interface not in ("linear", "loss + metric", "regression"):
             for name, ratio in ratios.items():
                 speedups[f"{name} on tags" if case.tags else name].append(ratio)
     means = [f"{statistics.geometric_mean(ratios):.2f}x {name}" for name, ratios in speedups.items()]
-    print("\nGeometric mean from a million logits up, with backward, linear and metric aside:", ", ".join(means))
+    print(
+        "\nGeometric mean from a million logits up, with backward, linear, metric and regression aside:",
+        ", ".join(means),
+    )
 
 
 if __name__ == "__main__":

@@ -149,7 +149,8 @@ def test_the_metric_keeps_each_count(device):
     metric = ri.LabelInformationMetric(td.Poisson(1.0), unit="nat", reduction="none")
     result = metric(td.Poisson(torch.tensor([2.0, 3, 4], device=device)), torch.tensor([0, -100, 0], device=device))
     assert_close(result["residual"], [2, 4])
-    assert result["position"].tolist() == [0, 2] and result["predictive_fraction"] == pytest.approx(-2)
+    assert result["position"].tolist() == [0, 2]
+    assert result["predictive_fraction"] == pytest.approx(-2)
 
 
 FLAT, COLUMN = torch.zeros(3), torch.zeros(3, 1)

@@ -93,7 +93,8 @@ def test_extreme_logits(device):
 def test_the_loss_of_a_certain_and_right_prediction_is_zero():
     logits = torch.tensor([INF, -INF], requires_grad=True)
     loss = ri.BinaryResidualInformationLoss()(logits, torch.tensor([1.0, 0.0]))
-    assert loss == 0 and not gradient(loss, logits).any()
+    assert loss == 0
+    assert not gradient(loss, logits).any()
 
 
 def test_a_prior_that_rules_a_label_out(device):
@@ -186,7 +187,8 @@ def test_checkpoints_observers_and_copies():
     with ours.register_observer(lambda *batch: seen.append(batch)):
         assert_close(ours(logits, target), theirs(logits, target))
     assert_close(pickle.loads(pickle.dumps(ours))(logits, target), ours(logits, target))
-    assert seen == [(logits, target, None)] and isinstance(ours, nn.BCEWithLogitsLoss)
+    assert seen == [(logits, target, None)]
+    assert isinstance(ours, nn.BCEWithLogitsLoss)
 
 
 def test_transforms(device):
@@ -237,6 +239,7 @@ LOGITS, MULTI_HOT = torch.zeros(2, 3), torch.tensor([[1, 0, 1], [0, 0, 1]])
         (lambda: ri.label_information(LOGITS, MULTI_HOT), 'task="multilabel"'),
         (lambda: ri.label_information(LOGITS, MULTI_HOT.float()), 'task="multilabel"'),
         (lambda: ri.label_information(LOGITS[:, :1], MULTI_HOT[:, 0]), 'task="multilabel"'),
+        (lambda: ri.label_information(LOGITS[:, :1], MULTI_HOT[:, :1].float()), 'task="multilabel"'),
         (lambda: ri.label_information(LOGITS[0], MULTI_HOT[0]), 'task="multilabel"'),
         (lambda: ri.label_information(LOGITS, MULTI_HOT, task="binary"), "with one tag"),
         (lambda: information(LOGITS, MULTI_HOT[:, 0]), 'task="multiclass"'),

@@ -1,6 +1,5 @@
 """The autograd front for yes-or-no labels. Only the CPU has a fused path."""
 
-import math
 from functools import cache
 from importlib import import_module
 from types import ModuleType
@@ -8,21 +7,27 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
 
 from rational_info.kernels import binary_plain, primitive
 from rational_info.kernels.request import LabelInformation, Request, working_dtype
-from rational_info.kernels.tracing import can_read
+from rational_info.kernels.tracing import can_read, may_hold_nan
 
 # Below this many labels, a Python autograd function costs a loss more than fusing saves.
-_FUSE_LOSS_FROM = 1 << 14
+_FUSE_LOSS_FROM = 1 << 11
 
 
 def evaluate(logits: Tensor, target: Tensor, request: Request) -> tuple[Tensor, ...]:
     """The three parts or the loss alone, as `request` asks. The caller has checked the shapes and devices."""
-    is_loss = request.output != "parts"
-    is_small = is_loss and can_read(logits) and logits.numel() < _FUSE_LOSS_FROM
+    is_loss, is_readable = request.output != "parts", can_read(logits)
+    is_small = is_loss and is_readable and logits.numel() < _FUSE_LOSS_FROM
     if is_small or not _can_fuse(logits, target, request.prior, request.weight, request.pos_weight):
-        return _native_loss(logits, target, request) if is_loss else binary_plain.evaluate(logits, target, request)
+        if is_loss:
+            loss = _native_loss(logits, target, request)
+            # PyTorch takes 0 · log 0 for NaN, which can be mended wherever looking costs nothing.
+            if not (is_readable and may_hold_nan(loss)):
+                return (loss,)
+        return binary_plain.evaluate(logits, target, request)
     if logits.requires_grad and torch.is_grad_enabled():
         return _Fused.apply(logits, target, request)
     return _cpu().forward(logits, target, request, False)[0]
@@ -43,16 +48,12 @@ def _cpu() -> ModuleType:
     return import_module("rational_info.kernels.binary_cpu")  # Numba takes a while to load
 
 
-def _native_loss(logits: Tensor, target: Tensor, request: Request) -> tuple[Tensor, ...]:
+def _native_loss(logits: Tensor, target: Tensor, request: Request) -> Tensor:
     dtype = working_dtype(logits)
     if logits.dtype != dtype or target.dtype != dtype:
         logits, target = logits.to(dtype), target.to(dtype)
-    loss = torch.nn.functional.binary_cross_entropy_with_logits(
-        logits, target, request.weight, None, None, request.output, request.pos_weight
-    )
-    if can_read(loss) and math.isnan((loss.detach().sum() if loss.ndim else loss).item()):
-        return binary_plain.evaluate(logits, target, request)  # PyTorch takes 0 · log 0 for NaN
-    return (loss,)
+    weight, pos_weight = request.weight, request.pos_weight
+    return binary_cross_entropy_with_logits(logits, target, weight, None, None, request.output, pos_weight)
 
 
 class _Fused(torch.autograd.Function):

@@ -23,7 +23,7 @@ _TARGETS = DTYPES | {torch.bool: "uint8", torch.uint8: "uint8"}
 def forward(
     logits: Tensor, target: Tensor, request: Request, with_gradient: bool
 ) -> tuple[tuple[Tensor, ...], Tensor | None]:
-    """The outputs and, if asked, a reduced loss's gradient. That stays float32 for float16 logits, until it is scaled."""
+    """The outputs and, if asked, a reduced loss's gradient. For float16 logits it is float32, to be scaled first."""
     logits, dtype, output = _dense(logits, DTYPES), working_dtype(logits), request.output
     gradient = large_like(logits) if with_gradient else None
     if output in ("sum", "mean"):

@@ -1,5 +1,7 @@
 """Whether PyTorch is running the code or transforming it."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -18,3 +20,8 @@ def is_traced() -> bool:
 def can_read(tensor: Tensor) -> bool:
     """Whether Python can branch on the tensor's values at no cost."""
     return tensor.is_cpu and not is_traced()
+
+
+def may_hold_nan(tensor: Tensor) -> bool:
+    """Asks the sum, which is several times faster than a mask, but is also NaN where both infinities occur."""
+    return math.isnan((tensor.detach().sum() if tensor.ndim else tensor).item())

@@ -1,13 +1,11 @@
 """Checks of logits and labels, with errors that name the cause. None of them waits for a GPU."""
 
-import math
-
 import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
 from rational_info.kernels.request import LabelInformation
-from rational_info.kernels.tracing import can_read
+from rational_info.kernels.tracing import can_read, may_hold_nan
 
 _USE_TAGS = 'use task="multilabel" or BinaryResidualInformationLoss.'
 
@@ -122,7 +120,7 @@ def check_range(target: Tensor, classes: int, ignore_index: int) -> None:
 def check_defined(parts: LabelInformation, target: Tensor, has_prior: bool) -> None:
     """Refuse the input for which the primitive answers NaN."""
     soft = target.is_floating_point()
-    if not (soft or has_prior) or not can_read(target) or not parts.predictive.isnan().any():
+    if not (soft or has_prior) or not can_read(target) or not may_hold_nan(parts.predictive):
         return
     if soft and (invalid := parts.total.isnan()).any():
         raise ValueError(
@@ -135,7 +133,7 @@ def check_defined(parts: LabelInformation, target: Tensor, has_prior: bool) -> N
 
 def check_tags_defined(parts: LabelInformation, target: Tensor, ignore_index: int) -> None:
     """`check_defined` for yes-or-no labels."""
-    if not can_read(target) or not math.isnan(parts.predictive.detach().sum()):  # a sum is faster than a mask
+    if not can_read(target) or not may_hold_nan(parts.predictive):
         return
     values = target.detach().double()
     if (invalid := ~((values >= 0) & (values <= 1) | (values == ignore_index))).any():

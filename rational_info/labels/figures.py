@@ -4,6 +4,10 @@
 `rows` holds each label's three parts and its code, where labels are kept.
 """
 
+import math
+from collections.abc import Sequence
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -49,6 +53,32 @@ def against_frequencies(
     predictive = plain.gain(prior_cross, residual / scale + entropy, torch.float32)
     parts = LabelInformation(predictive * scale, residual, (prior_cross - entropy) * scale)
     return _named(torch.stack([*parts, predictive < 0]).mean(1), baseline=residual.new_zeros(())), parts
+
+
+def draw(results: Sequence[Figures], unit: str, ax: Any) -> tuple[Any, Any]:
+    """What `LabelInformationMetric.plot` describes."""
+    import matplotlib.pyplot as plt
+
+    ax = ax or plt.subplots(layout="constrained")[1]
+    means = {name: [float(result[name].mean()) for result in results] for name in LabelInformation._fields}
+    means = {name: values for name, values in means.items() if any(map(math.isfinite, values))}
+    if len(results) > 1:
+        for name, values in means.items():
+            ax.plot(values, marker="o", label=name)
+        ax.set(xlabel="Step", ylabel=f"Information per label ({unit}s)")
+        ax.locator_params("x", integer=True)
+        ax.legend()
+    elif "position" in results[0]:
+        each = results[0]["predictive"].flatten().cpu()
+        ax.hist(each[each.isfinite()], bins=60)
+        ax.axvline(0, color="black", linewidth=0.8)
+        ax.set(xlabel=f"Predictive information ({unit}s)", ylabel="Labels")
+    else:
+        bars = ax.bar(list(means), [value for (value,) in means.values()], color=["C0", "C1", "C2"])
+        ax.bar_label(bars, fmt="%.2f")
+        ax.axhline(0, color="black", linewidth=0.8)
+        ax.set(ylabel=f"Information per label ({unit}s)")
+    return ax.figure, ax
 
 
 def _named(means: Tensor, **others: Tensor) -> Figures:

@@ -61,8 +61,8 @@ def label_information(
             and the result then has no gradient.
 
     Returns:
-        Three differentiable tensors with a value per label, in float32 unless the prediction is float64.
-        The residual and total information of a continuous value are infinite.
+        Three differentiable tensors with a value per label, in float32 unless the logits, or a
+        distribution or its values, are float64. The residual and total information of a continuous value are infinite.
 
     Example:
         >>> import torch

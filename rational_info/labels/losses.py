@@ -185,16 +185,13 @@ class PredictiveInformationLoss(InformationLoss):
         self._check_regression_options()
         task = Regression(self.ignore_index)
         prediction, target = task.checked(prediction, target)
-        losses = -task.partition(prediction, target, self._distribution).predictive
-        if self.reduction == "mean":
-            return losses.sum() / (~task.missing(prediction, target)).sum()
-        return losses.sum() if self.reduction == "sum" else losses
+        return task.loss(prediction, target, self._distribution, self.reduction)
 
     def _check_regression_options(self) -> None:
         check_reduction(self.reduction)
         if self.weight is not None or self.label_smoothing:
             raise ValueError(
-                'weight and label_smoothing apply to classes, not to regression. To weigh samples, use reduction="none".'
+                'weight and label_smoothing apply to classes, not to regression. For weights, use reduction="none".'
             )
 
 

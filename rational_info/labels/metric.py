@@ -137,28 +137,8 @@ class LabelInformationMetric(Metric):
 
         Means are drawn as the partition; one result with `reduction="none"` as a histogram.
         """
-        import matplotlib.pyplot as plt
-
         results = [self.compute()] if val is None else [val] if isinstance(val, dict) else val
-        ax = ax or plt.subplots(layout="constrained")[1]
-        means = {name: [float(result[name].mean()) for result in results] for name in LabelInformation._fields}
-        if len(results) > 1:
-            for name, values in means.items():
-                ax.plot(values, marker="o", label=name)
-            ax.set(xlabel="Step", ylabel=f"Information per label ({self.unit}s)")
-            ax.locator_params("x", integer=True)
-            ax.legend()
-        elif "position" in results[0]:
-            each = results[0]["predictive"].flatten().cpu()
-            ax.hist(each[each.isfinite()], bins=60)
-            ax.axvline(0, color="black", linewidth=0.8)
-            ax.set(xlabel=f"Predictive information ({self.unit}s)", ylabel="Labels")
-        else:
-            bars = ax.bar(list(means), [value for (value,) in means.values()], color=["C0", "C1", "C2"])
-            ax.bar_label(bars, fmt="%.2f")
-            ax.axhline(0, color="black", linewidth=0.8)
-            ax.set(ylabel=f"Information per label ({self.unit}s)")
-        return ax.figure, ax
+        return figures.draw(results, self.unit, ax)
 
     def reset(self) -> None:
         """Forget every batch."""

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from rational_info.kernels import plain, primitive
 from rational_info.kernels.request import LabelInformation, Request
+from rational_info.kernels.tracing import can_read
 from rational_info.labels.checks import check_defined, check_range, checked_batch
 from rational_info.labels.prior import Prior
 from rational_info.labels.task import IGNORED, CountedTask
@@ -19,7 +20,14 @@ class Multiclass(CountedTask):
     noun, outcomes_each = "classes", 1
 
     def checked(self, prediction: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-        return checked_batch(prediction, target, self.ignore_index)
+        prediction, target = checked_batch(prediction, target, self.ignore_index)
+        # Binary labels (N, 1) would pass for soft labels of one class, with every 0 taken for no label.
+        if target.is_floating_point() and prediction.shape[1] == 1 and can_read(target) and not target.all():
+            raise ValueError(
+                'A softmax over one class predicts nothing. For one logit per binary label, use task="multilabel"; '
+                'for real values, a torch.distributions prediction with task="regression".'
+            )
+        return prediction, target
 
     def prior(self, given: Any, fixed: bool = False) -> Prior | None:
         return Prior.of(given, fixed)

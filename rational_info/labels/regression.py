@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.distributions import Distribution, Independent, constraints
 
 from rational_info.kernels import plain
-from rational_info.kernels.request import LabelInformation, working_dtype
-from rational_info.kernels.tracing import can_read
+from rational_info.kernels.request import LabelInformation
+from rational_info.kernels.tracing import can_read, may_hold_nan
 from rational_info.labels.checks import broadcasts_to, check_not_ruled_out
 from rational_info.labels.prior import DistributionPrior
 from rational_info.labels.task import IGNORED, Task
@@ -18,7 +18,7 @@ from rational_info.theory.inputs import _moved, is_discrete, tensors_of
 
 
 class Regression(Task):
-    """A label is one event of the prediction. It is missing if it holds NaN or, where it is discrete, `ignore_index`."""
+    """A label is one event of the prediction. It is missing if it holds NaN or, if discrete, `ignore_index`."""
 
     def checked(self, prediction: Distribution, target: Tensor) -> tuple[Distribution, Tensor]:
         """Both in the precision of the wider, and at least float32."""
@@ -45,25 +45,25 @@ class Regression(Task):
         return given if given is None or isinstance(given, DistributionPrior) else DistributionPrior(given, fixed)
 
     def partition(self, prediction: Distribution, target: Tensor, prior: DistributionPrior | None) -> LabelInformation:
-        if prior is None:
-            raise ValueError(
-                "Regression has no uniform prior. Give what you would predict without the input, such as "
-                "prior=Normal(training_targets.mean(), training_targets.std())."
-            )
-        initial = prior.like(target)
-        _check_prior(prediction, initial, target)
-        missing = self.missing(prediction, target)
-        cross, prior_cross = (_surprise(belief, prediction, target, missing) for belief in (prediction, initial))
-        predictive = plain.gain(prior_cross, cross, working_dtype(cross))
-        if can_read(predictive) and predictive.isnan().any():
-            check_not_ruled_out(cross.isinf() & (cross == prior_cross))
-        if not is_discrete(prediction):  # an exact value takes infinitely many digits to state
-            cross = prior_cross = torch.full_like(cross, math.inf).masked_fill(missing, 0)
-        return LabelInformation(predictive * self.scale, cross * self.scale, prior_cross * self.scale)
+        updated, initial, missing = self._log_densities(prediction, target, prior)
+        predictive = plain.gain(-initial, -updated, updated.dtype)
+        _check_defined(predictive, updated, initial)
+        if is_discrete(prediction):
+            return LabelInformation(predictive * self.scale, 0 - updated * self.scale, 0 - initial * self.scale)
+        endless = torch.full_like(updated, math.inf)  # an exact value takes infinitely many digits to state
+        endless = endless if missing is None else endless.masked_fill(missing, 0)
+        return LabelInformation(predictive * self.scale, endless, endless.clone())
 
-    def missing(self, prediction: Distribution, target: Tensor) -> Tensor:
-        absent = target.isnan() | (target == self.ignore_index) if is_discrete(prediction) else target.isnan()
-        return absent.flatten(-len(prediction.event_shape)).any(-1) if prediction.event_shape else absent
+    def loss(self, prediction: Distribution, target: Tensor, prior: DistributionPrior | None, reduction: str) -> Tensor:
+        """Minus the predictive information, in nats."""
+        updated, initial, missing = self._log_densities(prediction, target, prior)
+        loss = initial - updated
+        if reduction == "mean":
+            loss = loss.mean() if missing is None else loss.sum() / (~missing).sum()
+        elif reduction == "sum":
+            loss = loss.sum()
+        _check_defined(loss, updated, initial)
+        return loss
 
     def label_shape(self, prediction: Distribution, target: Tensor) -> tuple[int, ...]:
         return target.shape[: target.ndim - len(prediction.event_shape)]
@@ -72,23 +72,41 @@ class Regression(Task):
         return 0
 
     def tally(self, sums: Tensor, parts: LabelInformation, prediction: Distribution, target: Tensor) -> None:
-        plain.tally_parts(sums, parts, ~self.missing(prediction, target))
+        plain.tally_parts(sums, parts, ~self._missing(prediction, target))
 
     def codes(self, prediction: Distribution, target: Tensor) -> Tensor:
-        return self.missing(prediction, target) * IGNORED
+        return self._missing(prediction, target) * IGNORED
+
+    def _log_densities(
+        self, prediction: Distribution, target: Tensor, prior: DistributionPrior | None
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        """The prediction's and the prior's, and which labels are missing. That is None if none is."""
+        if prior is None:
+            raise ValueError(
+                "Regression has no uniform prior. Give what you would predict without the input, such as "
+                "prior=Normal(training_targets.mean(), training_targets.std())."
+            )
+        initial = prior.like(target)
+        _check_prior(prediction, initial, target)
+        is_whole = can_read(target) and not is_discrete(prediction) and not may_hold_nan(target)
+        missing, axes = None if is_whole else self._missing(prediction, target), len(prediction.event_shape)
+        return _log_density(prediction, target, missing, axes), _log_density(initial, target, missing, axes), missing
+
+    def _missing(self, prediction: Distribution, target: Tensor) -> Tensor:
+        absent = target.isnan() | (target == self.ignore_index) if is_discrete(prediction) else target.isnan()
+        return absent.flatten(-len(prediction.event_shape)).any(-1) if prediction.event_shape else absent
 
 
-def _surprise(belief: Distribution, prediction: Distribution, target: Tensor, missing: Tensor) -> Tensor:
-    """−log belief(target), and 0 for a missing label. A prior over single values serves each of an event's."""
-    axes = len(prediction.event_shape)
-    absent = missing.view(missing.shape + (1,) * axes)
-    # A missing label needs a stand-in that keeps NaN out of the gradient. `log_density` finds one for NaN, but it
-    # waits for the GPU and cannot be compiled, which a belief without bounds has no need of.
-    if _is_unbounded(belief):
-        log = belief.log_prob(target.where(~absent, _center(belief)))
-    else:
-        log = log_density(belief, target.masked_fill(absent, math.nan if is_discrete(belief) is False else 0))
-    return -sum_last(log, axes - len(belief.event_shape)).masked_fill(missing, 0)
+def _log_density(belief: Distribution, target: Tensor, missing: Tensor | None, axes: int) -> Tensor:
+    """0 for a missing label. A label has `axes` axes, and a prior with fewer serves each of its values."""
+    # `log_density` waits for the GPU and cannot be compiled, which a belief without bounds has no need of.
+    is_unbounded = _is_unbounded(belief)
+    if missing is not None:  # a stand-in must keep NaN out of the gradient; `log_density` finds one for NaN itself
+        stand_in = _center(belief) if is_unbounded else math.nan if is_discrete(belief) is False else 0.0
+        target = target.where(~missing.view(missing.shape + (1,) * axes), stand_in)
+    log = belief.log_prob(target) if is_unbounded else log_density(belief, target)
+    log = sum_last(log, axes - len(belief.event_shape))
+    return log if missing is None else log.masked_fill(missing, 0)
 
 
 def _is_unbounded(belief: Distribution) -> bool:
@@ -102,6 +120,11 @@ def _center(belief: Distribution) -> Tensor | float:
     if isinstance(belief, Independent):
         return _center(belief.base_dist)
     return belief.loc.detach() if hasattr(belief, "loc") else 0.0
+
+
+def _check_defined(result: Tensor, updated: Tensor, initial: Tensor) -> None:
+    if can_read(result) and may_hold_nan(result):
+        check_not_ruled_out(updated.isinf() & (updated == initial))
 
 
 def _check_shape(prediction: Distribution, target: Tensor) -> None:
