@@ -41,15 +41,15 @@ def lesson(case: dict[str, np.ndarray]) -> Lesson | None:
     return Lesson(judge.signs, found.clues[:-1, rows], wrong[rows], 1 / (chances[rows] * ROWS_A_CASE * scale))
 
 
-def learn(lessons: list[Lesson]) -> Experience:
+def learn(lessons: list[Lesson], start: list[list[float]] = START) -> Experience:
     """Means and sign weights minimize the log loss with no answers. Covariances cover how cases depart from them."""
     signs, clues, wrong, weights = (
         torch.tensor(np.stack(part), dtype=torch.float32) for part in zip(*lessons, strict=True)
     )
     sign_range = np.quantile(signs.numpy(), [0.002, 0.998], axis=0)
     centre, spread = signs.mean(0), signs.std(0)
-    means = torch.tensor(START, requires_grad=True)
-    gate = torch.zeros(len(START), signs.shape[1] + 1, requires_grad=True)
+    means = torch.tensor(start, requires_grad=True)
+    gate = torch.zeros(len(start), signs.shape[1] + 1, requires_grad=True)
     search = torch.optim.LBFGS([means, gate], max_iter=300, line_search_fn="strong_wolfe")
 
     def log_weights() -> torch.Tensor:

@@ -1,42 +1,95 @@
 """Labels that are numbers."""
 
-from typing import Any
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import stats
+import torch
 
 from rational_info.detection.assessment import Assessment
 from rational_info.detection.belief import Belief, Hypotheses
-from rational_info.detection.inputs import as_column, checked_ids
+from rational_info.detection.clues import _THREAD_POOLS
+from rational_info.detection.experience import Experience
+from rational_info.detection.inputs import checked_ids, slices
 from rational_info.detection.layout import Layout
+from rational_info.detection.regression_clues import CLUES, Judge
+from rational_info.detection.regression_inputs import Numbers, as_pairs, log_prior
+from rational_info.detection.regression_rows import Pairs
+
+# The mixture has few parameters, so a sample of this size fixes them.
+_FITTED_ROWS = 8000
+_LEAST_ROWS = 5
+_CHUNK = 1 << 14
+_CLUES_OF_INFINITY = (1, 20, 9, 0, 0)
+# Outputs are judged apart. Answers then revise only how far the log odds of all are trusted.
+_ACROSS_OUTPUTS = Hypotheses(np.zeros(1), np.array([[0.0, 1.0]]), np.diag([1.0, 0.05])[None])
 
 
-class Numbers:
-    """A `Coding` that changes nothing."""
+class Output(NamedTuple):
+    """What was found for one column of labels. The last row of `clues` marks the labels that were not judged."""
 
-    missing = np.nan
-
-    def __init__(self) -> None:
-        self.values: np.ndarray = np.zeros(0)
-        self.names: list[str] = []
-
-    def is_given(self, columns: np.ndarray) -> np.ndarray:
-        return ~np.isnan(columns)
-
-    def columns(self, labels: np.ndarray) -> np.ndarray:
-        return labels.astype(np.float64)
-
-    def labels(self, columns: np.ndarray) -> np.ndarray:
-        return columns
+    predictive: np.ndarray
+    alternative: np.ndarray
+    share: np.ndarray
+    clues: np.ndarray
+    hypotheses: Hypotheses
+    findings: list[str]
 
 
 def assess_numbers(labels: Any, predictions: Any, ids: Any, prior: Any) -> Assessment:
-    labels = Numbers().columns(as_column(labels, "labels"))
-    means = as_column(predictions, "predictions", len(labels)).astype(np.float64)
-    scale = stats.median_abs_deviation(labels - means, scale="normal", nan_policy="omit")
-    nats = stats.t.logpdf(labels, 5, means, scale) - stats.norm.logpdf(labels, np.nanmean(labels), np.nanstd(labels))
-    nats = np.nan_to_num(nats)
-    hypotheses = Hypotheses(np.zeros(1), np.array([[-3.0, 1.0]]), np.diag([1.0, 0.1])[None])
-    belief = Belief(np.stack([np.ones(len(nats)), -nats]).astype(np.float32), np.zeros(0, int), hypotheses)
-    ids, layout, never = checked_ids(ids, len(labels)), Layout(labels.shape), np.zeros(len(labels))
-    return Assessment(ids, layout, Numbers(), labels, nats / np.log(2), means, never, belief, [], "regression")
+    pairs = as_pairs(labels, predictions)
+    if np.isnan(pairs.labels).all():
+        raise ValueError("No sample has a label, so there is nothing to audit.")
+    rows, count = pairs.labels.shape
+    ids, logs = checked_ids(ids, rows), log_prior(prior, pairs.labels)
+    with _THREAD_POOLS.limit(limits=1, user_api="blas"):  # waking its threads costs more than these products
+        outputs = [_assess(pairs.take(np.s_[:, d]), None if logs is None else logs[:, d]) for d in range(count)]
+    found, layout = (outputs[0], Layout((rows,))) if count == 1 else (_joined(outputs), Layout((rows, count)))
+    belief, flat = Belief(found.clues, np.zeros(0, int), found.hypotheses), pairs.labels.ravel()
+    return Assessment(
+        ids, layout, Numbers(), flat, found.predictive, found.alternative, found.share, belief, found.findings, "regression"
+    )
+
+
+def fit_judge(pairs: Pairs) -> Judge | None:
+    """None if the labels leave nothing to compare with."""
+    rows = np.flatnonzero(np.isfinite(pairs.labels))
+    if len(rows) > _FITTED_ROWS:
+        rows = np.random.default_rng(0).choice(rows, _FITTED_ROWS, replace=False)
+    return Judge.fit(pairs.take(rows)) if len(rows) >= _LEAST_ROWS and np.ptp(pairs.labels[rows]) else None
+
+
+def _assess(pairs: Pairs, log_priors: np.ndarray | None) -> Output:
+    judge, experience, count = fit_judge(pairs), Experience.load("regression"), len(pairs.labels)
+    predictive, share = np.zeros((2, count), np.float32)
+    clues, alternative = np.zeros((len(CLUES) + 1, count), np.float32), pairs.centres.copy()
+
+    def enter(part: slice) -> None:
+        assert judge is not None
+        with np.errstate(invalid="ignore"):  # a missing label
+            found = judge.judge(pairs.take(part))
+            nats = found.log_predicted - (found.log_common if log_priors is None else log_priors[part])
+        clues[:-1, part], alternative[part], share[part] = found.clues, found.alternative, found.share
+        predictive[part] = np.where(found.log_predicted == -np.inf, -np.inf, nats.clip(-1e30, 1e30) / np.log(2))
+
+    if judge is None:
+        clues[-1], signs = 1, experience.sign_range.mean(0)
+        findings = [
+            f"There are fewer than {_LEAST_ROWS} labels or they hardly ever differ, which leaves nothing to compare "
+            "with, so no label was judged. Audit more samples together."
+        ]
+    else:
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            list(pool.map(enter, slices(count, _CHUNK)))
+        signs, findings = judge.signs, judge.findings
+    missing, infinite = np.flatnonzero(np.isnan(pairs.labels)), np.flatnonzero(np.isinf(pairs.labels))
+    clues[:, missing], predictive[missing], share[missing] = 0, 0, 0
+    clues.T[infinite], predictive[infinite] = _CLUES_OF_INFINITY, -np.inf
+    return Output(predictive, alternative, share, clues, experience.hypotheses(signs), findings)
+
+
+def _joined(outputs: list[Output]) -> Output:
+    columns = [(each.predictive, each.alternative, each.share, each.hypotheses.log_odds(each.clues)) for each in outputs]
+    predictive, alternative, share, log_odds = (np.stack(part, 1).ravel() for part in zip(*columns, strict=True))
+    findings = [f"Output {d}: {finding}" for d, each in enumerate(outputs) for finding in each.findings]
+    return Output(predictive, alternative, share, np.stack([np.ones_like(log_odds), log_odds]), _ACROSS_OUTPUTS, findings)

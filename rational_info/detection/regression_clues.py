@@ -1,0 +1,127 @@
+"""What the mixture makes of each numeric label (its clues) and of the data set (its signs and findings)."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rational_info.detection.regression_marginal import rank_correlation
+from rational_info.detection.regression_mixture import LOWERED, RAISED, SCATTERED, SWAPPED, Densities, Mixture
+from rational_info.detection.regression_rows import Design, Pairs, Rows
+
+CLUES = ("constant", "mixture's log odds", "log residual in the labels' spreads", "on a sentinel")
+_FEW = 30
+# A suggestion counts as right within this many of the labels' spreads, or within half a step of their grid.
+_TOLERANCE = 0.1
+
+
+class Judgement(NamedTuple):
+    """Arrays with labels along the last axis.
+
+    Attributes:
+        clues: A row for each of `CLUES`.
+        log_predicted: The label's log density under the prediction, in the labels' own units.
+        log_common: The same under the labels' marginal.
+        alternative: The median of a right label, or the atom that it is likely to be.
+        share: The probability that this is the true value.
+    """
+
+    clues: np.ndarray
+    log_predicted: np.ndarray
+    log_common: np.ndarray
+    alternative: np.ndarray
+    share: np.ndarray
+
+
+class Judge(NamedTuple):
+    design: Design
+    mixture: Mixture
+    signs: np.ndarray
+    findings: list[str]
+
+    @classmethod
+    def fit(cls, sample: Pairs) -> "Judge":
+        """To finite labels, not all equal."""
+        design = Design.fit(sample)
+        rows, agreement = design.rows(sample), abs(rank_correlation(sample.labels, sample.centres))
+        start = Mixture.start(design.marginal, rows, design.units.spread / design.marginal.units.spread)
+        if agreement < 0.15:  # a swapped label would look like a right one
+            start = start.without(SWAPPED)
+        # Heavy tails come first, so that the errors get only what those cannot explain.
+        mixture = start.fitted(rows, 8, fit_tails=False).fitted(rows, 22)
+        found = mixture.on(rows)
+        signs = _read_signs(mixture, rows, found, agreement)
+        return cls(design, mixture, signs, _findings(sample, design.marginal.units.spread, found, agreement))
+
+    def judge(self, pairs: Pairs) -> Judgement:
+        rows, marginal = self.design.rows(pairs), self.design.marginal
+        found, spread = self.mixture.on(rows), marginal.units.spread
+        log_right, clues = np.log(found.right), np.ones((len(CLUES), len(rows.labels)), np.float32)
+        clues[1] = np.log(found.wrong) - log_right
+        clues[1] = 4 * np.arcsinh(clues[1] / 4)  # extreme odds are less sure than they claim
+        clues[2], clues[3] = np.log(np.abs(found.residuals).clip(0.2, 1e4)), rows.on_sentinel
+        log_predicted = pairs.log_densities
+        if log_predicted is None:
+            log_predicted = log_right - np.log(self.mixture.shares[:SWAPPED].sum() * spread)
+
+        # The median of a two-sided t, and its mass near there, are both close to these.
+        alternative = marginal.nearest_label(found.modes + 0.68 * found.scales * (found.skews - 1 / found.skews))
+        share = np.tanh(0.75 * max(_TOLERANCE, marginal.step / 2) / found.widths)
+        for atom, p in zip(marginal.atoms[::-1], found.p_atom[::-1], strict=True):
+            alternative, share = np.where(p > 0.5, atom, alternative), np.where(p > 0.5, p, share * (1 - p))
+        return Judgement(clues, log_predicted, np.log(rows.common) - np.log(spread), alternative, share)
+
+
+def _read_signs(mixture: Mixture, rows: Rows, found: Densities, agreement: float) -> np.ndarray:
+    """What tells errors from the tails of clean labels, chiefly how much worse a mixture without errors fits."""
+    clean = mixture.without(SWAPPED, RAISED, LOWERED, SCATTERED).fitted(rows, 10)
+    unaided, count, shares = clean.on(rows), len(rows.labels), mixture.shares
+    gain = np.log((found.right + found.wrong) / (unaided.right + unaided.wrong)).sum()
+    log_scales, p_wrong = np.log(found.scales), found.wrong / (found.right + found.wrong)
+    above, below = (np.sum((p_wrong > 0.5) & (side * found.residuals > 0)) for side in (1, -1))
+    lean, shifted = np.log((above + 2) / (below + 2)), shares[[RAISED, LOWERED]]
+    signs = {
+        "labels": np.log(count),
+        "agreement": agreement,
+        "scatter": log_scales.mean(),
+        "its variation": log_scales.std(),
+        "its skew": np.abs(np.log(unaided.skews)).mean(),
+        "its tails": np.log(mixture.freedom),
+        "its tails without errors": np.log(clean.freedom),
+        "gain from errors": np.arcsinh(gain / 2),
+        "gain for each label": np.arcsinh(100 * gain / count),
+        "swapped": np.log(shares[SWAPPED] + 0.003),
+        "shifted": np.log(shifted.sum() + 0.003),
+        "shifted both ways": np.log(shifted.min() + 0.003),
+        "scattered": np.log(shares[SCATTERED] + 0.003),
+        "shift": np.log(mixture.shift) - log_scales.mean(),
+        "reach": np.log(mixture.reach) - log_scales.mean(),
+        "disputed": np.log((above + below) / count + 0.002),
+        "sureness": p_wrong @ p_wrong / p_wrong.sum(),
+        "disputes on one side": abs(lean),
+        "disputes on the long side": lean * np.log(found.skews).mean(),
+        "atoms": rows.on_atom.any(),
+    }
+    return np.array(list(signs.values()))
+
+
+def _findings(sample: Pairs, spread: float, found: Densities, agreement: float) -> list[str]:
+    count, misses = len(sample.labels), np.abs(sample.labels - sample.centres) / spread
+    if count < _FEW:
+        return [f"There are only {count} labels, too few to learn how right ones scatter. Check them by eye."]
+    if agreement < max(0.1, 2.5 / np.sqrt(count)):
+        return [
+            "The predictions say nothing about the labels, so only a label far from all the others can be found. "
+            "Train the model further, and check that predictions and labels are in the same row order."
+        ]
+    if np.mean(misses > 0.01) <= 0.001:
+        return [
+            "The predictions look memorized: they equal almost every label, so a lack of flags does not show that "
+            "the labels are clean. Use held-out predictions."
+        ]
+    if np.median(misses) > max(0.5, 3 * np.median(np.abs(found.residuals))):
+        return [
+            f"The predictions are on another scale than the labels: their medians are {np.median(sample.centres):.4g} "
+            f"and {np.median(sample.labels):.4g}, and they miss by {np.median(misses) * spread:.4g}. They were "
+            "rescaled to fit. Undo any transform of the targets, or retrain without the flagged labels."
+        ]
+    return []

@@ -1,0 +1,192 @@
+"""A mixture model of numeric labels: right ones scatter about the prediction, and wrong ones come in a few kinds."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import betaln, digamma, expit
+
+from rational_info.detection.regression_marginal import Marginal
+from rational_info.detection.regression_rows import Rows
+
+# The parts of the mixture. The first two are right labels: by the fitted scatter, and by a given distribution.
+FITTED, GIVEN, SWAPPED, RAISED, LOWERED, SCATTERED, WILD, SENTINEL = range(8)
+# A part that overlaps the right labels may only be mending their shape, so it gives up this much of the overlap.
+# Swapped labels give up less, since they also show where no shape of scatter would put them.
+_OVERLAP_COSTS = np.array([0, 0, 0.25, 0.6, 0.6, 0.7, 0, 0])
+_LEAST_SCALE = 1e-4
+
+
+class Densities(NamedTuple):
+    """`parts` (8, n) holds each part's share times its density.
+
+    The t's two sides have `scales` times and over `skews`, with the mean `widths`. `z` is a residual over its side's.
+    """
+
+    parts: np.ndarray
+    modes: np.ndarray
+    residuals: np.ndarray
+    z: np.ndarray
+    scales: np.ndarray
+    widths: np.ndarray
+    skews: np.ndarray
+    p_atom: np.ndarray
+
+    @property
+    def right(self) -> np.ndarray:
+        return self.parts[FITTED] + self.parts[GIVEN] + 1e-300
+
+    @property
+    def wrong(self) -> np.ndarray:
+        return self.parts[SWAPPED:].sum(0) + 1e-30
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """Right labels fall on an atom, or follow a Student's t with a scale on each side of its mode.
+
+    Attributes:
+        location: Coefficients of `Rows.trend`.
+        scale: Of `Rows.terms`, for the mean log scale of the two sides.
+        skew: Likewise, for half their difference.
+        atoms: Likewise, for the log odds of each atom given none of those before it.
+        freedom: The t's degrees of freedom.
+        shares: Of the eight parts.
+        shift: How far raised and lowered labels were moved.
+        jitter: The standard deviation of that distance.
+        reach: The standard deviation of the noise added to scattered labels.
+    """
+
+    marginal: Marginal
+    location: np.ndarray
+    scale: np.ndarray
+    skew: np.ndarray
+    atoms: np.ndarray
+    freedom: float
+    shares: np.ndarray
+    shift: float
+    jitter: float
+    reach: float
+
+    @classmethod
+    def start(cls, marginal: Marginal, rows: Rows, slope: float) -> "Mixture":
+        """From a line that half the labels could not move. `slope` takes the predictions at their word."""
+        free = ~rows.on_atom.any(0) & ~rows.on_sentinel
+        line, residuals = _robust_line(rows.labels[free], rows.trend[1, free], slope)
+        typical = max(1.48 * np.median(np.abs(residuals)), _least_scale(marginal))
+        outlying = np.abs(residuals[np.abs(residuals) > 3 * typical])
+        shift = float(np.median(outlying)) if len(outlying) else 5 * typical
+        zeros, atoms = np.zeros(len(rows.terms)), np.zeros((len(marginal.atoms), len(rows.terms)))
+        shares = np.array([0.9, 0.9 * rows.given.any(), 0.04, 0.015, 0.015, 0.02, 0.002, rows.on_sentinel.mean()])
+        location, scale = np.append(line, np.zeros(len(rows.trend) - 2)), np.append(np.log(0.8 * typical), zeros[1:])
+        return cls(marginal, location, scale, zeros, atoms, 3.0, shares / shares.sum(), shift, shift / 4, shift)
+
+    def on(self, rows: Rows) -> Densities:
+        modes = self.location @ rows.trend
+        residuals = rows.labels - modes
+        scales = np.exp(self.scale @ rows.terms).clip(min=_least_scale(self.marginal))
+        skews = np.exp((self.skew @ rows.terms).clip(-2, 2))
+        widths, freedom = scales * (skews + 1 / skews) / 2, self.freedom
+        z = residuals / (scales * np.where(residuals > 0, skews, 1 / skews))
+        parts = np.zeros((len(self.shares), len(z)))
+        log_peak = -np.log(freedom) / 2 - betaln(freedom / 2, 0.5)
+        parts[FITTED] = np.exp(log_peak - (freedom + 1) / 2 * np.log(1 + z * z / freedom)) / widths
+        parts[GIVEN], parts[SWAPPED] = rows.given, rows.common
+        for part, offset, noise in (
+            (RAISED, self.shift, self.jitter),
+            (LOWERED, -self.shift, self.jitter),
+            (SCATTERED, 0, self.reach),
+        ):
+            if self.shares[part]:
+                variances = widths**2 + noise**2
+                distances = ((residuals - offset) ** 2 / variances).clip(max=200)
+                parts[part] = np.exp(-distances / 2) / np.sqrt(2 * np.pi * variances)
+        sizes = np.abs(residuals) + 3
+        parts[WILD] = 0.3 / (sizes * np.sqrt(sizes))
+        parts[SENTINEL] = rows.on_sentinel / (self.marginal.step or 0.003)
+        p_atom = expit(self.atoms @ rows.terms)
+        for here, p in zip(rows.on_atom[::-1], p_atom[::-1], strict=True):
+            parts[:SWAPPED] = np.where(here, p / self.marginal.pile_width, parts[:SWAPPED] * (1 - p))
+            parts[RAISED:, here] = 0
+        parts *= self.shares[:, None]
+        return Densities(parts, modes, residuals, z, scales, widths, skews, p_atom)
+
+    def without(self, *parts: int) -> "Mixture":
+        shares = self.shares.copy()
+        shares[list(parts)] = 0
+        return replace(self, shares=shares / shares.sum())
+
+    def fitted(self, rows: Rows, rounds: int, *, fit_tails: bool = True) -> "Mixture":
+        """By expectation maximization, with a step of Fisher scoring in place of each maximization."""
+        mixture = self
+        for _ in range(rounds):
+            found = mixture.on(rows)
+            weights = found.parts / (found.right + found.wrong)
+            mixture = mixture._refit_right(rows, found, weights, fit_tails)._refit_wrong(found, weights)
+        return mixture
+
+    def _refit_right(self, rows: Rows, found: Densities, weights: np.ndarray, fit_tails: bool) -> "Mixture":
+        right, atoms = weights[FITTED] + weights[GIVEN], self.atoms.copy()
+        bends = np.ones(len(rows.terms) - 3)
+        for atom, here, p in zip(atoms, rows.on_atom, found.p_atom, strict=True):
+            precisions = np.array([0.01, 0.01, 0.1, *0.1 * bends])
+            atom += _step(rows.terms, right * (here - p), right * (p * (1 - p) + 0.005), atom, precisions)
+            right = right * ~here
+        z, freedom, skews = found.z, self.freedom, found.skews
+        pull = (freedom + 1) / (freedom + z * z)
+        spread, inverse = pull * z * z, 1 / (found.scales * np.where(z > 0, skews, 1 / skews))
+        precisions = np.array([1e-9, 1e-6, *4 * bends])
+        location = _step(rows.trend, right * pull * z * inverse, right * pull * inverse**2, self.location, precisions)
+        curvature = right * np.maximum(2 * freedom / (freedom + 3), spread)
+        precisions = np.array([0, 4, 1, *12 * bends])
+        scale = _step(rows.terms, right * (spread - 1), curvature, self.scale, precisions)
+        slopes = right * (np.sign(z) * spread - (skews**2 - 1) / (skews**2 + 1))
+        skew = _step(rows.terms, slopes, curvature + right, self.skew, np.array([6, 12, 50, *30 * bends]))
+        if fit_tails:
+            slopes = digamma((freedom + 1) / 2) - digamma(freedom / 2) + (spread - 1) / freedom
+            slopes = freedom / 2 * (slopes - np.log1p(z * z / freedom))
+            change = (right @ slopes - np.log(freedom / 6)) / (right @ slopes**2 + 1)
+            freedom = float(np.clip(freedom * np.exp(np.clip(change, -0.5, 0.5)), 1.5, 30))
+        return replace(
+            self,
+            location=self.location + location,
+            scale=self.scale + scale,
+            skew=self.skew + skew,
+            atoms=atoms,
+            freedom=freedom,
+        )
+
+    def _refit_wrong(self, found: Densities, weights: np.ndarray) -> "Mixture":
+        overlaps = weights @ (weights[FITTED] + weights[GIVEN])
+        counts = weights.sum(1) - _OVERLAP_COSTS * overlaps + 0.05 * (self.shares > 0)
+        counts[SWAPPED] = min(counts[SWAPPED], 0.6 * counts[:SWAPPED].sum())
+        sizes, moved, scattered = np.abs(found.residuals), weights[RAISED] + weights[LOWERED], weights[SCATTERED]
+        variances = found.widths**2
+        # An error that is no larger than the right labels' scatter would only mend the t's shape.
+        least = 3 * np.sqrt(np.exp(np.log(variances).mean()))
+        shift = max((moved @ sizes + self.shift) / (moved.sum() + 1), least)
+        jitter = (moved @ ((sizes - shift) ** 2 - variances) + (shift / 2) ** 2) / (moved.sum() + 4)
+        reach = (scattered @ (sizes**2 - variances) + self.reach**2) / (scattered.sum() + 1)
+        jitter, reach = np.sqrt(np.clip(jitter, 0, (shift / 3) ** 2)), np.sqrt(max(reach, least**2))
+        return replace(self, shares=counts / counts.sum(), shift=shift, jitter=jitter, reach=reach)
+
+
+def _least_scale(marginal: Marginal) -> float:
+    return max(0.35 * marginal.step, _LEAST_SCALE)
+
+
+def _step(terms: np.ndarray, slopes: np.ndarray, curves: np.ndarray, at: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    """Newton's step for the coefficients of these terms, under a Gaussian prior with these precisions."""
+    curvature = terms * curves @ terms.T + np.diag(prior)
+    curvature[np.diag_indices_from(curvature)] *= 1 + 1e-9
+    return np.linalg.solve(curvature + 1e-12 * np.eye(len(at)), terms @ slopes - prior * at)
+
+
+def _robust_line(labels: np.ndarray, centres: np.ndarray, slope: float) -> tuple[np.ndarray, np.ndarray]:
+    """The intercept and slope, among a few candidates, with the least median residual; and the residuals."""
+    spreads = [np.subtract(*np.quantile(values, [0.75, 0.25])) for values in (labels, centres)]
+    slopes = np.append([slope, 0], np.array([1, 0.85, 0.7, 0.5, 0.25, -1]) * spreads[0] / (spreads[1] or 1))
+    residuals = labels - slopes[:, None] * centres
+    offsets = np.median(residuals, axis=1)
+    best = np.median(np.abs(residuals - offsets[:, None]), axis=1).argmin()
+    return np.array([offsets[best], slopes[best]]), residuals[best] - offsets[best]
