@@ -50,6 +50,9 @@ def test_parts_follow_the_densities_and_skip_missing_labels(family, device):
     assert_close(parts.predictive, [*(updated - initial), 0])
     assert_close(parts.residual, [*(-updated if family in DISCRETE else [INF] * 3), 0])
     assert_close(parts.total, [*(-initial if family in DISCRETE else [INF] * 3), 0])
+    criterion = ri.PredictiveInformationLoss(make(torch.tensor(1.5)))
+    assert_close(criterion(make(parameter), target), (initial - updated).mean())
+    assert_close(criterion(make(parameter[:3]), target[:3]), (initial - updated).mean())
     expected = gradient(make(parameter[:3]).log_prob(target[:3]).sum(), parameter)
     assert_close(gradient(parts.predictive.sum(), parameter), expected)
 
@@ -119,7 +122,7 @@ def test_the_loss_is_the_negative_log_likelihood_less_the_priors(reduction, devi
 
 def test_transforms(device):
     mean, target = torch.randn(5, device=device, requires_grad=True), torch.randn(5, device=device)
-    criterion = ri.PredictiveInformationLoss(td.Normal(0.0, 1.0, validate_args=False), reduction="sum")
+    criterion = ri.PredictiveInformationLoss(STANDARD, reduction="sum")
 
     def loss(mean, target):
         return criterion(td.Normal(mean, 1.0, validate_args=False), target)

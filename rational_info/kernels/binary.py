@@ -14,7 +14,7 @@ from rational_info.kernels.request import LabelInformation, Request, working_dty
 from rational_info.kernels.tracing import can_read, may_hold_nan
 
 # Below this many labels, a Python autograd function costs a loss more than fusing saves.
-_FUSE_LOSS_FROM = 1 << 11
+_FUSE_LOSS_FROM = 1 << 10
 
 
 def evaluate(logits: Tensor, target: Tensor, request: Request) -> tuple[Tensor, ...]:

@@ -133,7 +133,17 @@ def check_defined(parts: LabelInformation, target: Tensor, has_prior: bool) -> N
 
 def check_tags_defined(parts: LabelInformation, target: Tensor, ignore_index: int) -> None:
     """`check_defined` for yes-or-no labels."""
-    if not can_read(target) or not may_hold_nan(parts.predictive):
+    if can_read(target) and may_hold_nan(parts.predictive):
+        check_tag_range(target, ignore_index)
+        check_not_ruled_out(parts.residual.isinf() & parts.total.isinf())
+
+
+def check_tag_range(target: Tensor, ignore_index: int) -> None:
+    """Name the first yes-or-no label that is not between 0 and 1."""
+    if target.dtype == torch.bool or not target.numel() or not can_read(target):
+        return
+    lowest, highest = target.detach().aminmax()
+    if lowest.item() >= 0 and highest.item() <= 1:
         return
     values = target.detach().double()
     if (invalid := ~((values >= 0) & (values <= 1) | (values == ignore_index))).any():
@@ -143,7 +153,6 @@ def check_tags_defined(parts: LabelInformation, target: Tensor, ignore_index: in
             f'labels with ignore_index ({ignore_index}). For class indices use task="multiclass", and for real '
             'values a torch.distributions prediction with task="regression".'
         )
-    check_not_ruled_out(parts.residual.isinf() & parts.total.isinf())
 
 
 def check_not_ruled_out(undefined: Tensor) -> None:

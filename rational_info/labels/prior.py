@@ -1,12 +1,13 @@
 """The belief held before the model's prediction."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.distributions import Distribution
+from torch.distributions import Distribution, TransformedDistribution
 
 from rational_info.kernels.request import working_dtype
 from rational_info.kernels.tracing import can_read, is_traced
@@ -131,7 +132,7 @@ class DistributionPrior:
             raise ValueError(
                 "A module's prior is fixed, so build it from detached tensors. To learn one, use label_information."
             )
-        self.distribution = distribution
+        self.distribution = _without_validation(distribution) if fixed else distribution
         self._converted: dict[tuple[torch.device, torch.dtype], Distribution] = {}
 
     def like(self, target: Tensor) -> Distribution:
@@ -142,6 +143,19 @@ class DistributionPrior:
             with torch.inference_mode(False):
                 self._converted[key] = _moved(self.distribution, target.dtype, target.device)
         return self._converted[key]
+
+
+def _without_validation(distribution: Distribution) -> Distribution:
+    """A copy whose `log_prob` does not check its values again, which would wait for the GPU.
+
+    A transformed distribution's base goes on checking, since only it knows the true support.
+    """
+    result = copy.copy(distribution)
+    result._validate_args = False
+    if not isinstance(distribution, TransformedDistribution):
+        inner = {name: part for name, part in vars(result).items() if isinstance(part, Distribution)}
+        vars(result).update({name: _without_validation(part) for name, part in inner.items()})
+    return result
 
 
 def _is_refused(valid: Tensor, message: str) -> bool:
