@@ -114,6 +114,15 @@ def test_numbers_read_the_same_in_every_form(content):
     np.testing.assert_allclose(audit.p_wrong, expected.p_wrong)
 
 
+def test_several_targets_are_audited_and_exported():
+    labels, predictions = np.c_[VALUES, VALUES[::-1]], np.c_[PREDICTED, PREDICTED[::-1]]
+    file = saved({"labels": labels, "predictions": predictions})
+    assert command(f"audit {file} --task regression --out out --export fixed.csv").exit_code == 0
+    assert sorted(pd.read_csv("out/suspects.csv").query("place == 0")["id"]) == WRONG
+    assert pd.read_csv("fixed.csv")["label"].map(json.loads).tolist() == labels.tolist()
+    assert "audit.review" in command(f"review {file} --task regression").stderr
+
+
 def test_standard_deviations_make_a_distribution():
     std = np.linspace(0.3, 0.8, 300).round(3)
     expected = ri.audit(VALUES, predictions=distributions.Normal(tensor(PREDICTED), tensor(std)), task="regression")
@@ -183,8 +192,14 @@ def test_suspect_tokens_are_listed_with_their_words(form):
     )
     suspects = pd.read_csv("out/suspects.csv").sort_values("id")
     assert suspects["word"].tolist() == [f"w{id}.2" for id in WRONG]
+    assert suspects["text"].tolist() == [" ".join(WORDS[id]) for id in WRONG]
     assert f"<mark>w{WRONG[0]}.2</mark>" in Path("out/report.html").read_text(encoding="utf-8")
     assert pd.read_parquet("fixed.parquet").query("advice != 'keep'")["id"].tolist() == WRONG
+
+
+def test_text_that_does_not_line_up_does_not_stop_the_command():
+    assert command(f"audit {saved((SENTENCES.assign(tokens='Two words'),))} --out out").exit_code == 0
+    assert "2 words do not line up" in Path("out/report.html").read_text(encoding="utf-8")
 
 
 def test_suspect_pixels_are_counted_and_masks_are_exported():
@@ -206,6 +221,32 @@ def test_review_refuses_samples_with_several_labels(content, options):
     run = command(f"review {file} {options}")
     assert (run.exit_code, "audit.review" in run.stderr) == (1, True)
     assert list(Path().iterdir()) == [file]
+
+
+def record(labels, logits, task="multiclass"):
+    recorder = ri.Recorder(task=task)
+    recorder.update(np.arange(300), tensor(logits), tensor(labels))
+    recorder.end_epoch()
+    recorder.record().save("run.parquet")
+    return recorder.record()
+
+
+RECORDS = {
+    "tags": (MARKS.astype(float), logit(PROBS), "multilabel"),
+    "pixels": (MASKS, np.log(MASK_PROBS)),
+    "tokens": (np.array([tags[:4] for tags in TAGS]), np.log([probs[:4].T for probs in TAG_PROBS])),
+}
+
+
+@pytest.mark.parametrize("kind", RECORDS)
+def test_a_saved_record_of_any_kind_is_audited(kind):
+    expected = record(*RECORDS[kind]).audit()
+    samples = saved(pd.DataFrame({"tokens" if kind == "tokens" else "text": [words[:4] for words in WORDS]}))
+    assert command(f"audit run.parquet --classes {','.join(NAMES)} --samples {samples} --out out").exit_code == 0
+    suspects = pd.read_csv("out/suspects.csv")
+    assert set(suspects["id"]) == set(expected.flagged_ids) >= set(WRONG)
+    assert kind != "tokens" or f"w{WRONG[0]}.2" in set(suspects["word"])
+    assert ("only some labels" in command("audit run.parquet --export fixed.csv").stderr) == (kind != "tags")
 
 
 def test_a_regression_is_reviewed_with_typed_values():

@@ -220,3 +220,40 @@ def test_a_sample_with_no_flag_shows_its_closest_label(tokens, pixels):
     for audit, labels in (tokens, TAGS), (pixels, MASKS):
         clean = audit.review(audit.ids, labels=labels)
         assert "Nothing is flagged; these 12 come closest" in render_report(clean).decode()
+
+
+def recorded(labels, probs):
+    recorder = ri.Recorder()
+    recorder.update(torch.arange(len(labels)), torch.tensor(probs).log(), torch.tensor(labels))
+    recorder.end_epoch()
+    return recorder.record().audit(NAMES)
+
+
+def test_a_record_of_pixels_is_drawn_where_its_places_are():
+    audit = recorded(MASKS, MASK_PROBS)
+    places = audit.to_frame([ID])[["place_0", "place_1"]].to_numpy().T
+    audit = audit.review([ID], [(MASKS[ID] != MASKS[0])[tuple(places)]])
+    for item in None, IMAGE.repeat(2, 0).repeat(2, 1), (IMAGE, MASKS[ID, ::-1]), (IMAGE, torch.tensor(MASKS[[ID]])):
+        masks = card(audit, item).preview.masks
+        np.testing.assert_array_equal(tinted(masks, (12, 16)), MASKS[ID] != MASKS[0])
+        assert (masks.given is not None) == (isinstance(item, tuple) and torch.is_tensor(item[1]))
+
+
+@pytest.mark.parametrize("length", [10, 100])
+def test_a_record_of_tokens_marks_its_words(length):
+    words, labels, probs = kind_cases.tokens(length)
+    audit = recorded(np.array(labels), np.array(probs).swapaxes(1, 2))
+    assert f"w{ID}.1 *w{ID}.2* w{ID}.3" in spelled(card(audit, words[ID]))
+    assert "*#2*" in spelled(card(audit))
+    assert "do not line up" in card(audit, {"tokens": words[ID][1:], "labels": labels[ID]}).preview.problem
+
+
+def test_each_of_several_targets_is_named_by_its_place():
+    labels, predictions = kind_cases.numbers()
+    labels, predictions = (
+        np.c_[predictions[::-1] + np.sin(np.arange(300)), labels],
+        np.c_[predictions[::-1], predictions],
+    )
+    labels[0, 0] = np.inf
+    page = text(render_report(ri.audit(labels, predictions=predictions, task="regression")).decode())
+    assert page.count("place 1") == len(WRONG)

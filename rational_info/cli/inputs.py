@@ -21,7 +21,7 @@ def _column(name: str, holds: str) -> Any:
 File = Annotated[Path, typer.Argument(metavar="FILE", help="A saved record or its folder, .npz, Parquet or CSV.")]
 Task = Annotated[
     Literal["multiclass", "multilabel", "regression"],
-    typer.Option(help="What a label is: a class (of a sample, token or pixel), any number of tags, or a number."),
+    typer.Option(metavar="KIND", help="multiclass (which includes tokens and pixels), multilabel or regression."),
 ]
 Logits = Annotated[bool, typer.Option("--logits", help="The predictions are logits, not probabilities.")]
 Label = Annotated[str | None, _column("label", "labels")]

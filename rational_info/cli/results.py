@@ -38,7 +38,7 @@ def write(file: Path, source: "Source", answers: "list[Answer]", out: Path, expo
         contents = {
             SUSPECTS: to_csv(source.with_contents(with_drops(suspects(result, source.samples), answers))),
             REPORT: render_report(
-                result, source.samples, title=f"Label audit of {file.name}", dropped=dropped_ids(answers)
+                result, source.samples, title=f"Label audit of {file.name}", dropped=dropped_ids(answers), strict=False
             ),
         }
         if export and export.suffix.lower() == ".npz":

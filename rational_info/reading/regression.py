@@ -29,30 +29,37 @@ def read_regression(table: Table, label: str, score: str | None) -> tuple[np.nda
     """The labels, what `ri.audit` takes as `predictions`, the arrays in that, and where they were found."""
     if (name := table.find(PREDICTIONS, score)) is None or name == label:
         raise table.error(f"no column is called 'prediction'. Choose one of {listed(table.columns)} with --score.")
-    labels = _column(table, label, gaps=True)
-    means = _column(table, name, len(labels))
-    if len(labels) > 3 and all(
-        np.isclose(sums[-1], np.nansum(sums[:-1]), 1e-4, 0) and sums[-1] for sums in (labels, means)
+    labels = _column(table, label, is_gap=is_no_label)
+    means = _column(table, name, labels.shape)
+    if (
+        table.sheet_rows is not None
+        and len(labels) > 3
+        and all(np.isclose(sums[-1], np.nansum(sums[:-1]), 1e-4, 0) and sums[-1] for sums in (labels, means))
     ):
         raise table.error(f"{table.place(len(labels) - 1)} is the total of the rows above it. Remove it.")
     if (deviation := table.find(_DEVIATIONS)) is None:
         return labels, means, [means], quoted(name)
-    deviations = _column(table, deviation, len(labels))
+    deviations = _column(table, deviation, labels.shape)
     if (invalid := deviations <= 0).any():
-        place = table.place(int(invalid.argmax()))
+        place = table.place(int(invalid.nonzero()[0][0]))
         raise table.error(f"column {quoted(deviation)} in {place} is not above 0. Correct it, or remove the column.")
     normal = torch.distributions.Normal(torch.tensor(means), torch.tensor(deviations))
     return labels, normal, [means, deviations], f"{quoted(name)}, with standard deviations in {quoted(deviation)}"
 
 
-def _column(table: Table, name: str, rows: int | None = None, *, gaps: bool = False) -> np.ndarray:
+def _column(table: Table, name: str, shape: tuple[int, ...] | None = None, is_gap: Any = None) -> np.ndarray:
     cells = table[name]
-    if cells.ndim == 0 or cells.shape[1:] not in ((), (1,)) or rows not in (None, len(cells)):
-        raise table.error(f"{quoted(name)} has shape {cells.shape}. Save one number for each sample.")
-    cells = cells.ravel()
+    cells = cells[:, 0] if cells.shape[1:] == (1,) else cells
+    if not cells.size or cells.ndim == 0 or shape not in (None, cells.shape):
+        raise table.error(f"{quoted(name)} has shape {cells.shape}. Save a label and a prediction for each sample.")
+    if cells.ndim > 1:  # several targets
+        columns = [
+            checked_numbers(table, name, column, np.float64, is_gap) for column in cells.reshape(len(cells), -1).T
+        ]
+        return np.stack(columns, axis=1).reshape(cells.shape)
     if cells.dtype.kind not in "biuf":
         _check_commas(table, name, cells)
-    return checked_numbers(table, name, cells, np.float64, is_gap=is_no_label if gaps else None)
+    return checked_numbers(table, name, cells, np.float64, is_gap)
 
 
 def _check_commas(table: Table, name: str, cells: np.ndarray) -> None:

@@ -50,11 +50,11 @@ class Source:
         return None if contents is None else lambda id: contents.sample(self._content_ids([id])[0])
 
     def with_contents(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """A table of samples by `id`, with their `base_id`, text and image paths added."""
+        """A table of samples by `id`, with their `base_id`, text and image paths added where it lacks them."""
         ids = self._content_ids(frame["id"])
         if self.base_ids is not None:
             frame = frame.assign(base_id=ids)
-        return frame if self.contents is None else frame.assign(**self.contents.cells(ids))
+        return frame if self.contents is None or "text" in frame else frame.assign(**self.contents.cells(ids))
 
     def _content_ids(self, ids: Any) -> Any:
         return ids if self.base_ids is None else self.base_ids[self.audit.rows(ids)]

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from rational_info.detection import Audit
 from rational_info.errors import InputError
 from rational_info.files import replacing
+from rational_info.report._sample import sample_of
 from rational_info.report.cards import Card, cards, headings, kind
 from rational_info.report.images import data_uri
 from rational_info.report.plots import plot_histogram, plot_predictions
@@ -43,17 +44,19 @@ def render_report(
     title: str = "Label audit",
     count: int | None = None,
     dropped: Collection[Any] = (),
+    strict: bool = True,
 ) -> bytes:
-    """The report's HTML. `Audit.report` and `cards` explain the arguments."""
+    """The report's HTML. `Audit.report` and `cards` explain the arguments; `strict` refuses the wrong words."""
     shown, flagged = kind(audit), int(audit.sample_flagged.sum())
     if count is None:
         count = min(flagged, _MOST_MASKS if shown == "pixels" else _MOST_SUSPECTS) or _FEWEST_SUSPECTS
     suspects = cards(audit, audit.worst(count), Previews(samples, audit.ids), dropped)
-    if shown == "tokens":
+    if strict and shown == "tokens":
         _check_words(suspects)
     page = templates.get_template("report.html").render(
         audit=audit,
         kind=shown,
+        recorded=sample_of(audit, audit.ids[0]).places is not None,
         title=title,
         flagged=flagged,
         answers=sum(map(np.count_nonzero, _as_parts(audit.reviewed))),

@@ -22,9 +22,13 @@ class Change:
 
 
 def doubted(sample: Sample) -> np.ndarray:
-    """The flagged labels' rows, or with none, the row of the label that comes closest."""
-    rows = np.flatnonzero(sample.flagged)
-    return rows if len(rows) else np.where(sample.labelled, sample.p_wrong, -1).argmax(keepdims=True)
+    """The flagged labels' rows. With none, the label that comes closest, or the pixels that come half as close."""
+    if len(rows := np.flatnonzero(sample.flagged)):
+        return rows
+    p_wrong = np.where(sample.labelled, sample.p_wrong, -1)
+    if axes(sample) > 1 and p_wrong.max() > 0:
+        return np.flatnonzero(p_wrong >= p_wrong.max() / 2)
+    return p_wrong.argmax(keepdims=True)
 
 
 def worst_first(sample: Sample, rows: np.ndarray) -> np.ndarray:

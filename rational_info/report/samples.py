@@ -12,11 +12,12 @@ from PIL import Image
 
 from rational_info.detection import Audit
 from rational_info.detection.inputs import as_array
+from rational_info.recording.selection import KEPT
 from rational_info.report._sample import Sample, sample_of
 from rational_info.report.doubts import doubted, places
 from rational_info.report.images import Thumbnail, UnreadableImage, is_image, thumbnail
 from rational_info.report.masks import Masks, Plane, masks
-from rational_info.report.words import Sentence, as_words, lined_up, sentence
+from rational_info.report.words import Sentence, as_words, lined_up, passage, sentence
 
 _BY_ID = "Samples are looked up by id: for a list in the audit's order, pass dict(zip(audit.ids, samples))."
 _LABELS = re.compile(r"(?:^|[\W_])(?:label|mask|tag|target|annotation|seg|segmentation)s?(?:$|[\W_])", re.IGNORECASE)
@@ -50,18 +51,19 @@ class Previews:
         marked = sentence(audit, sample, _given_labels(audit, sample, item), word_lists(item))
         return Preview(problem=marked.problem, sentence=marked)
 
-    def flagged_words(self, id: Any, audit: Audit) -> dict[int, str]:
-        """By place. Empty if the words do not line up."""
+    def flagged_words(self, id: Any, audit: Audit) -> dict[int, tuple[str, str]]:
+        """Each flagged place's word, and the passage around it. Empty if the words do not line up."""
         item, sample = self._item(id), sample_of(audit, id)
         if (found := lined_up(sample, _given_labels(audit, sample, item), word_lists(item))) is None:
             return {}
         words, positions = found
-        return {place: words[positions[place]] for place in places(sample, np.flatnonzero(sample.flagged))[0].tolist()}
+        flagged = places(sample, np.flatnonzero(sample.flagged))[0].tolist()
+        return {place: (words[positions[place]], passage(words, positions[place])) for place in flagged}
 
     def of_pixels(self, id: Any, audit: Audit, sample: Sample) -> Preview:
         item = self._item(id)
         given, inputs = _given_labels(audit, sample, item), _inputs(_without_labels(item))
-        shape = _label_shape(sample, inputs) if given is None else given.shape
+        shape = _label_shape(sample) if given is None else given.shape
         plane = Plane.worst(shape, places(sample, doubted(sample)))
         image = plane.image(inputs)
         shown = self._preview(next(filter(is_image, inputs), None) if image is None else image, _longest_text(inputs))
@@ -141,9 +143,13 @@ def _given_labels(audit: Audit, sample: Sample, item: Any) -> np.ndarray | None:
                 array = array[0] if array.ndim == len(held) + 1 and len(array) == 1 else array
                 if array.dtype.kind in "iu" and array.ndim == len(held) and (array[tuple(held)] == labels).all():
                     return np.where((array >= 0) & (array < len(audit.class_names)), array.astype(np.int64), -1)
-    return None
+    if len(labels) >= KEPT:
+        return None
+    whole = np.full(_label_shape(sample), -1)  # a record keeps so few only if there are no others
+    whole[tuple(held)] = labels
+    return whole
 
 
-def _label_shape(sample: Sample, inputs: list[Any]) -> tuple[int, ...]:
-    """As the record knows it, or else the smallest that holds its places."""
-    return sample.shape or tuple((sample.places.max(0) + 1).tolist())
+def _label_shape(sample: Sample) -> tuple[int, ...]:
+    """A language model's places are shifted, and so may lie beyond the shape that the record saw."""
+    return tuple(np.maximum(sample.shape or 0, sample.places.max(0) + 1).tolist())

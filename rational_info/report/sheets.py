@@ -33,7 +33,9 @@ def suspects(audit: Audit, samples: Any = None) -> pd.DataFrame:
     if shown == "tokens" and samples is not None:
         previews = Previews(samples, audit.ids)
         words = {id: previews.flagged_words(id, audit) for id in frame["id"].unique().tolist()}
-        frame.insert(2, "word", [words[id].get(place) for id, place in zip(frame["id"], frame["place"], strict=True)])
+        found = [words[id].get(place, ("", "")) for id, place in zip(frame["id"], frame["place"], strict=True)]
+        frame.insert(2, "word", [word for word, _ in found])
+        frame["text"] = [passage for _, passage in found]
     return frame
 
 
@@ -46,7 +48,7 @@ def corrections(audit: Audit, base_ids: np.ndarray | None = None) -> pd.DataFram
     labels, shown = {"label": audit.labels, "corrected_label": audit.corrected_labels()}, kind(audit)
     if shown == "pixels":
         raise InputError("Masks do not fit in a table. Give --export a name that ends in .npz.")
-    if is_single := shown in ("classes", "numbers"):
+    if audit.one_label_each:
         columns = {name: pd.Series(values).convert_dtypes().where(audit.labelled) for name, values in labels.items()}
     elif shown == "tags":
         tags = np.array(audit.class_names, object)
@@ -55,7 +57,11 @@ def corrections(audit: Audit, base_ids: np.ndarray | None = None) -> pd.DataFram
         }
     else:
         columns = {name: [sentence.tolist() for sentence in values] for name, values in labels.items()}
-    answers = {"advice": audit.advice, "reviewed": audit.reviewed} if is_single else {"advice": _sample_advice(audit)}
+    answers = (
+        {"advice": audit.advice, "reviewed": audit.reviewed}
+        if audit.one_label_each
+        else {"advice": _sample_advice(audit)}
+    )
     frame = pd.DataFrame({"id": audit.ids, **columns, **answers})
     return frame if base_ids is None else frame.assign(base_id=base_ids)
 

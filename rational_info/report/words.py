@@ -87,6 +87,10 @@ def sentence(audit: Audit, sample: Sample, given: np.ndarray | None, candidates:
     return Sentence([_word(audit, sample, at, label_at, doubts) for at in shown], False, problem)
 
 
+def passage(words: list[str], at: int) -> str:
+    return " ".join(words[max(at - _WORDS_AROUND, 0) : at + _WORDS_AROUND + 1]).strip()
+
+
 def _held(sample: Sample, given: np.ndarray | None) -> np.ndarray:
     """The places that are known to have a label."""
     return places(sample, np.flatnonzero(sample.labelled))[0] if given is None else np.flatnonzero(given >= 0)

@@ -161,17 +161,18 @@ def sole_writer(path: Path) -> Iterator[None]:
 
 
 def is_reviewable(audit: Audit) -> bool:
-    return kind(audit) in ("classes", "numbers")
+    return audit.one_label_each and audit.task != "multilabel"
 
 
 def check_reviewable(audit: Audit, problem: str) -> None:
     if not is_reviewable(audit):
         raise InputError(
-            f"{problem}: this file has {kind(audit)}. Answer for those in Python, with audit.review(ids, wrong=...)."
+            f"{problem}: this file has several {kind(audit)} a sample. Answer for those in Python, with "
+            "audit.review(ids, wrong=...)."
         )
 
 
-def label_names(audit: Audit, labels: np.ndarray) -> list[str]:
+def label_names(audit: Audit, labels: Any) -> list[str]:
     """Labels as answers spell them: a class's name, or a number with all its digits."""
     if audit.task == "regression":
         return [repr(float(label)) for label in labels]

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from rational_info.detection import Audit
+from rational_info.report._sample import sample_of
 from rational_info.report.cards import Card, cards
 from rational_info.report.samples import Previews
 from rational_info.report.sheets import corrections
@@ -49,14 +50,20 @@ class Session:
     def state(self) -> dict[str, Any]:
         return {
             "step": self.step,
-            "sample": self._card
-            and asdict(self._card) | {name: getattr(self._card.changes[0], name) for name in ("label", "alternative")},
+            "sample": self._card and asdict(self._card) | self._question(self._card),
             "latest": asdict(self.answers[-1]) | {"id": str(self.answers[-1].id)} if self.answers else None,
             "estimates": self._estimates,
             "flagged": int(self.audit.flagged.sum()),
             "found": int((self.audit.flagged & self.audit.reviewed).sum()),
             "skipped": len(self._skipped),
         }
+
+    def _question(self, card: Card) -> dict[str, str]:
+        """The page sends the alternative back as an answer, so a class is spelled exactly."""
+        if self.audit.task == "regression":
+            return {"label": card.changes[0].label, "alternative": card.changes[0].alternative}
+        sample, names = sample_of(self.audit, self._asking), self.audit.class_names
+        return {"label": names[sample.labels[0]], "alternative": names[sample.alternative[0]]}
 
     def _advance(self, asking: Any = None) -> None:
         self.step += 1
