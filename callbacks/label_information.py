@@ -37,8 +37,8 @@ class LabelInformationCallback(Callback):
 
     Args:
         prior: None for uniform, probabilities (K,), or "empirical" for the label frequencies of each epoch.
-        task: "multilabel" makes the prior each tag's probability, and puts a binary cross entropy before one over
-            classes. A step that has only a binary one needs no such word.
+        task: "multilabel" makes the prior each tag's probability, and passes over any cross entropy but a binary
+            one. A step that has only a binary one needs no such word.
         ignore_index: The index that stands for no label in a `target` that the step returns. By default, that of
             the step's loss, or else -100.
     """

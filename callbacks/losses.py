@@ -23,21 +23,36 @@ from rational_info.recording.batch import IGNORED, Batch, Task, checked
 
 Takes = Literal["logits", "log probabilities", "binary logits"]
 
-# Namespace, name, what it takes, and whether it is native. The compiler sees only the public functions, while one
-# that was imported by name is out of reach but for the native function that it ends in.
-_FUNCTIONS: list[tuple[dict, str, Takes, bool]] = [
-    (vars(F), "cross_entropy", "logits", False),
-    (vars(F), "nll_loss", "log probabilities", False),
-    (vars(F), "binary_cross_entropy_with_logits", "binary logits", False),
-    (vars(torch._C._nn), "cross_entropy_loss", "logits", True),
-    (vars(torch._C._nn), "nll_loss_nd", "log probabilities", True),
-    (vars(torch), "binary_cross_entropy_with_logits", "binary logits", True),
+
+@dataclass(slots=True)
+class _Function:
+    namespace: dict[str, Any]
+    name: str
+    takes: Takes
+    is_native: bool
+    original: Any = None
+    overheard: Any = None
+
+    def replace(self) -> None:
+        if (current := self.namespace[self.name]) is not self.original:
+            self.original, self.overheard = current, _overheard(current, self.takes, self.is_native)
+        self.namespace[self.name] = self.overheard
+
+
+# The compiler sees only the public functions, while one that was imported by name is out of reach but for the native
+# function that it ends in.
+_FUNCTIONS = [
+    _Function(vars(F), "cross_entropy", "logits", False),
+    _Function(vars(F), "nll_loss", "log probabilities", False),
+    _Function(vars(F), "binary_cross_entropy_with_logits", "binary logits", False),
+    _Function(vars(torch._C._nn), "cross_entropy_loss", "logits", True),
+    _Function(vars(torch._C._nn), "nll_loss_nd", "log probabilities", True),
+    _Function(vars(torch), "binary_cross_entropy_with_logits", "binary logits", True),
 ]
 _MOST_CALLS = 32
 
 _lock = threading.Lock()
 _listening: list["Listener"] = []
-_originals: list[Callable] = []
 _compiled_calls: list[tuple] = []  # compiled code can do no more than append its tensors to a list
 
 
@@ -58,33 +73,23 @@ class Listener:
     """A context that collects this thread's `calls`. What goes wrong in doing so is kept as `error`.
 
     Args:
-        task: Whose losses count first. Those of the other count only in a step that has none of them.
+        task: Whose losses to hear. With None, binary ones count unless the step has one over classes.
         arrange: Gives a batch a row for each sample, where the step has flattened it.
     """
 
     def __init__(
-        self, prior: Prior | None, wants_predictions: bool, task: Task, arrange: Callable[[Batch], Batch]
+        self, prior: Prior | None, wants_predictions: bool, task: Task | None, arrange: Callable[[Batch], Batch]
     ) -> None:
+        self.calls: list[Call] = []
+        self.error: Exception | None = None
         self.thread = threading.get_ident()
         self._prior, self._wants_predictions, self._task, self._arrange = prior, wants_predictions, task, arrange
-        self._calls: dict[Task, list[Call]] = {"multiclass": [], "multilabel": []}
-        self._errors: dict[Task, Exception] = {}
-
-    @property
-    def calls(self) -> list[Call]:
-        return self._calls[self._task_that_counts()]
-
-    @property
-    def error(self) -> Exception | None:
-        return self._errors.get(self._task_that_counts()) if self._errors else None
 
     def __enter__(self) -> Self:
         with _lock:
             if not _listening:
-                _originals.clear()
-                for namespace, name, takes, is_native in _FUNCTIONS:
-                    _originals.append(original := namespace[name])
-                    namespace[name] = _overheard(original, takes, is_native)
+                for function in _FUNCTIONS:
+                    function.replace()
             _listening.append(self)
         return self
 
@@ -95,34 +100,31 @@ class Listener:
         with _lock:
             _listening.remove(self)
             if not _listening:
-                for function, original in zip(_FUNCTIONS, _originals, strict=True):
-                    function[0][function[1]] = original
+                for function in _FUNCTIONS:
+                    function.namespace[function.name] = function.original
 
     def hear(
         self, logits: Tensor, target: Tensor, ignore_index: int, normalizer: Tensor | None, takes: Takes, ours: bool
     ) -> None:
         task: Task = "multilabel" if takes == "binary logits" else "multiclass"
-        if task != self._task and self._calls[self._task]:
+        if self._task is None and task == "multiclass":
+            self._task, self.calls, self.error = task, [], None
+        elif self._task is not None and task != self._task:
             return
         try:
-            if calls := self._calls[task]:
+            if calls := self.calls:
                 if calls[-1].is_of(logits, target):
                     calls[-1].ours |= ours
                     return
                 calls[-1].logits = None
             if len(calls) < _MOST_CALLS and not logits.is_meta:
-                pair = (logits, target) if logits.ndim == 2 else checked(logits, target, ignore_index, task)
-                batch = Batch(
-                    *pair, ignore_index, task, normalizer, takes == "log probabilities", self._wants_predictions
-                )
+                logs = takes == "log probabilities"
+                batch = Batch(logits, target, ignore_index, task, normalizer, logs, self._wants_predictions)
+                if logits.ndim != 2:
+                    batch.logits, batch.target = checked(logits, target, ignore_index, task)
                 calls.append(Call(self._arrange(batch).held(self._prior), logits, target, ours))
         except Exception as error:
-            self._errors[task] = error
-
-    def _task_that_counts(self) -> Task:
-        if self._calls[self._task] or self._task in self._errors:
-            return self._task
-        return "multilabel" if self._task == "multiclass" else "multiclass"
+            self.error = error
 
 
 def observe_our_losses(model: nn.Module) -> list[RemovableHandle]:
@@ -131,7 +133,6 @@ def observe_our_losses(model: nn.Module) -> list[RemovableHandle]:
     return [loss.register_observer(functools.partial(_hear_ours, loss)) for loss in losses]
 
 
-@functools.cache
 def _overheard(function: Callable, takes: Takes, is_native: bool) -> Callable:
     def overheard(*args: Any, **kwargs: Any) -> Tensor:
         loss = function(*args, **kwargs)

@@ -31,6 +31,11 @@ class Settings(NamedTuple):
     ignore_index: int | None
     task: Task = "multiclass"
 
+    @property
+    def tasks(self) -> set[Task]:
+        """Those that a step may have. Binary labels need no declaring."""
+        return {self.task, "multilabel"}
+
     def new_metric(self, task: Task) -> LabelInformationMetric:
         return LabelInformationMetric(self.prior, task=task, sync_on_compute=False)
 
@@ -59,7 +64,8 @@ class Stage:
         self._loaders, self._taps = loaders, taps
         for loader in [*range(len(self._taps)), *([None] if len(self._taps) > 1 else [])]:
             if loader not in self._tracks:
-                self._tracks[loader] = Track(self._settings.new_metric, self._prior, is_empirical(self._settings.prior))
+                metrics = {task: self._settings.new_metric(task).to(device) for task in self._settings.tasks}
+                self._tracks[loader] = Track(metrics, self._prior, is_empirical(self._settings.prior))
 
     def forget_loaders(self) -> None:
         self._loaders, self._taps = None, []
@@ -71,7 +77,10 @@ class Stage:
         if len(draws) == 1 and draw is not None and not track.has_own_ids:
             step.samples, step.had_places = len(draw.indices), track.has_places
         wants_predictions = len(draws) > 1 or track.no_rows is None
-        return step, Listener(self._prior, wants_predictions, self._settings.task, step.arranged)
+        task = self._settings.task
+        return step, Listener(
+            self._prior, wants_predictions, task if task in ("multilabel", track.task) else None, step.arranged
+        )
 
     def add(self, step: Step, listener: Listener, outputs: Any) -> None:
         self._steps += 1
@@ -83,6 +92,8 @@ class Stage:
             self._steps_with_loss += bool(findings)
             for finding in findings:
                 track, draw = self._tracks[finding.loader], step.draws.get(finding.loader)  # type: ignore[arg-type]
+                if not track.accepts(finding.batch, finding.ids):
+                    continue
                 if finding.bad_ids is not None:
                     track.stop_rows(Reason.BAD_IDS, finding.bad_ids)
                 if not track.alignment.order_shown and draw is not None and draw.collated_in_order:

@@ -142,8 +142,8 @@ def _the_one(calls: list[Call]) -> Call:
 
 def _task_of(returned: Mapping, calls: list[Call], declared: Task) -> Task:
     """As the step or the callback declares it, or as the step's loss on labels of that shape does."""
-    if isinstance(named := returned.get("task"), str) and named in ("multiclass", "multilabel"):
-        return named  # type: ignore[return-value]
+    if isinstance(named := returned.get("task"), str) and named == "multilabel":
+        return "multilabel"
     shape = getattr(returned["target"], "shape", None)
     is_binary = any(call.batch.task == "multilabel" and call.target.shape == shape for call in calls)
     return "multilabel" if is_binary and shape == getattr(returned["logits"], "shape", None) else declared

@@ -1,6 +1,5 @@
 """One loader's batches in one stage, from the step to the end of the epoch."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -57,28 +56,34 @@ class Share:
 class Track:
     """Sums the labels' information for the log, and keeps rows for as long as their ids are beyond doubt."""
 
-    def __init__(
-        self, new_metric: Callable[[Task], LabelInformationMetric], prior: Prior | None, is_empirical: bool
-    ) -> None:
+    def __init__(self, metrics: dict[Task, LabelInformationMetric], prior: Prior | None, is_empirical: bool) -> None:
+        """`metrics` has one for each task that a batch may have. They are made beforehand, on the right device."""
+        self._metrics, self._prior, self._is_empirical = metrics, prior, is_empirical
+        self._start(None)
+
+    def _start(self, task: Task | None) -> None:
+        self.task = task
         self.no_rows: Reason | None = None
         self.cause: object = ""
-        self.is_cut_out = False
-        self.has_own_ids: bool | None = None
-        self.has_places = False
-        self._new_metric, self._is_empirical = new_metric, is_empirical
-        self._metric: LabelInformationMetric | None = None
-        self._pipeline: Pipeline[_Note] = Pipeline(prior, self._count)
+        self.is_cut_out = self.has_own_ids = self.has_places = False
         self.alignment = Alignment()
-        self._open = OpenEpoch(self.alignment)
-        self._task: Task = "multiclass"
-        self._outputs, self._is_invalid = 0, False
+        self._metric = self._metrics[task or "multilabel"]
+        self._pipeline: Pipeline[_Note] = Pipeline(self._prior, self._count)
+        self.reset()
+
+    def accepts(self, batch: Batch, ids: HeldIds | None) -> bool:
+        """The first batch tells what kind to expect. Where steps differ, binary labels give way to classes."""
+        if batch.task != self.task:
+            if self.task == "multiclass":
+                return False
+            self._start(batch.task)
+            self.has_own_ids, self.has_places = ids is not None, batch.has_places
+        return True
 
     def add(self, batch: Batch, ids: HeldIds | None, draw: Draw | None) -> None:
-        """Add a step's batch, with the step's own ids if it gave any."""
+        """Add a batch that it `accepts`, with the step's own ids if it gave any."""
         size, samples = len(batch), None
         is_whole = draw is not None and len(draw.indices) == size
-        if self.has_own_ids is None:
-            self.has_own_ids, self.has_places = ids is not None, batch.has_places
         if self.has_own_ids != (ids is not None):
             self.stop_rows(Reason.BAD_IDS, ValueError("only some steps return ids"))
         elif ids is None and draw is None:
@@ -105,22 +110,20 @@ class Track:
 
     def share(self) -> Share:
         self._collect(wait=True)
-        metric = {name: _on_cpu(state) for name, state in self._metric.metric_state.items()} if self._metric else {}
+        metric = {name: _on_cpu(state) for name, state in self._metric.metric_state.items()}
         is_sure, pieces = self._open.ids_are_sure, self._open.pieces
         may_mix = self.is_cut_out and not is_sure
-        return Share(self._task, self._outputs, metric, pieces, is_sure, self.no_rows, self._is_invalid, may_mix)
+        return Share(
+            self.task or "multiclass", self._outputs, metric, pieces, is_sure, self.no_rows, self._is_invalid, may_mix
+        )
 
     def reset(self) -> None:
-        self._metric = None
+        self._metric.reset()
         self._open, self._outputs, self._is_invalid = OpenEpoch(self.alignment), 0, False
 
     def _count(self, batch: Batch, notes: list[_Note]) -> None:
         if notes[-1].padded:
             batch = batch[:-1]
-        if self._metric is None:
-            self._metric, self._task = self._new_metric(batch.task), batch.task
-        if batch.task != self._task:
-            raise ValueError("some steps have a binary cross entropy, and others one over classes.")
         self._outputs = batch.logits.shape[1]
         if self._metric.device != batch.logits.device:
             self._metric.to(batch.logits.device)

@@ -251,6 +251,17 @@ def test_a_cross_entropy_counts_before_binary_ones(tmp_path, device):
     assert_frozen_record(fit.callback.record(), dataset())
 
 
+def test_steps_with_only_a_binary_loss_give_way_to_those_with_classes(tmp_path, device):
+    def step(model, batch):
+        if model.global_step % 2:
+            return cross_entropy_step(model, batch)
+        return F.binary_cross_entropy_with_logits(model(batch[0])[:, 0], batch[0][:, 1].sigmoid())
+
+    fit = Fit(tmp_path, device, Model(step), loader())
+    assert not fit.doubts
+    assert_frozen_record(fit.callback.record(), dataset())
+
+
 @pytest.mark.parametrize("kind", ["tokens", "tags", "compiled tags"])
 def test_training_is_unchanged(kind, tmp_path, device):
     weights = []
@@ -282,7 +293,7 @@ def test_arrays_are_copied_only_while_they_may_be_labels(options):
     data = DataLoader([(torch.zeros(2, K), torch.zeros(2))] * 20, **options)
     tap, copied = Tap(data), []
     for number, _ in enumerate(data):
-        copied.append(list((draw := tap.take()).arrays))
+        copied.append(list((draw := tap.take()).arrays or {}))
         if number < 8:
             draw.watch.renew({(1,)})
     assert copied[0] == [(0,), (1,)]

@@ -1,6 +1,7 @@
 """Records of tokens and pixels."""
 
 import math
+import re
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import DataLoader, TensorDataset
 
 import rational_info as ri
-from rational_info.recording import averaging, selection
+from rational_info.recording import place_averaging, selection
 from rational_info.recording.storage import RecordFileError
 
 
@@ -79,7 +80,7 @@ def test_fair_places_are_even_and_ignore_the_prediction():
 
 
 def test_epochs_are_averaged_place_by_place_whatever_the_padding(device, monkeypatch):
-    monkeypatch.setattr(averaging, "_SAMPLES_AT_A_TIME", 5)
+    monkeypatch.setattr(place_averaging, "_SAMPLES_AT_A_TIME", 5)
     labels = [torch.randint(4, (length,)) for length in (1, 5, 30, 64, 65, 90, 200, 12, 7, 150, 40, 3)]
     target = pad_sequence(labels, True, -100)
     epochs = 2 * torch.randn(12, 4, 200) + 0.5 * torch.randn(4, 12, 4, 200)
@@ -160,7 +161,7 @@ def test_files_tables_and_plots(classes, shape, tmp_path):
     stored, frame = pd.DataFrame(pd.read_parquet(path)["places"].explode().tolist()), record.to_frame(places=True)
     for name in "label", "predicted", "predictive", "fair":
         np.testing.assert_array_equal(stored[name], frame[name])
-    position = frame[["row", "column"] if len(shape) == 2 else ["position"]].to_numpy()
+    position = frame[["place_0", "place_1"] if len(shape) == 2 else ["place"]].to_numpy()
     np.testing.assert_array_equal(np.stack(stored["position"]), position)
     np.testing.assert_array_equal(target[(frame["id"].to_numpy().copy(), *position.T.copy())], frame["label"])
     assert record.to_frame()["label_count"].tolist() == (target >= 0).flatten(1).sum(1).tolist()
@@ -190,3 +191,36 @@ def test_bad_input_is_named():
         record_of((logits, target), (logits[..., 0], target[:, 0]))
     with pytest.raises(ValueError, match="no places"):
         record_of((logits[..., 0], target[:, 0])).to_frame(places=True)
+
+
+def scenes(count, side):
+    """Logits that know each image's three bands, and masks in which every tenth image has a wrong square."""
+    truth = (torch.arange(side) * 3 // side + torch.randint(3, (count, 1, 1))).expand(-1, side, -1) % 3
+    labels, square = truth.clone(), np.s_[::10, : side // 2, : side // 2]
+    labels[square] = (truth[square] + torch.randint(1, 3, (count // 10, 1, 1))) % 3
+    return 7 * F.one_hot(truth).movedim(-1, 1) + torch.randn(count, 3, side, side), labels, (labels != truth).numpy()
+
+
+@pytest.mark.parametrize("side", [8, 24])
+def test_the_audit_finds_the_wrong_images_and_says_what_was_kept(side):
+    logits, labels, wrong = scenes(200, side)
+    record = record_of((logits, labels))
+    audit = record.audit(classes=["sky", "sea", "sand"])
+    assert sorted(audit.worst(20)) == list(range(0, 200, 10))
+    assert (np.concatenate(audit.flagged) != wrong[at(record.places)]).mean() < 0.005
+    suspects = audit.suspects(50)
+    assert wrong[suspects["id"], suspects["place_0"], suspects["place_1"]].all()
+    if side == 8:
+        assert "kept" not in audit.verdict()
+    else:
+        estimate = re.search(r"of 12,800 kept labels .* of all 115,200 labels, roughly ([\d,]+)", audit.verdict())[1]
+        assert int(estimate.replace(",", "")) == pytest.approx(wrong.sum(), rel=0.2)
+
+
+def test_a_place_that_is_the_worst_only_once_does_not_look_so_throughout():
+    target, epochs = torch.zeros(30, 400, dtype=torch.long), torch.zeros(6, 30, 2, 400)
+    epochs[:, :, 1] = torch.randn(30, 400) + torch.randn(6, 30, 400) - 2
+    record = record_of(*[(logits, target) for logits in epochs])
+    places, exact = record.places, np.tensordot(record.epoch_weights, epochs.softmax(2)[:, :, 0], 1)
+    assert abs((places.label_probability - exact[at(places)])[~places.fair].mean()) < 0.06
+    np.testing.assert_allclose(places.probabilities.sum(1), 1, atol=1e-5)

@@ -54,6 +54,7 @@ class Assessment:
     findings: list[str]
     task: Task = "multiclass"
     tags: list[str] | None = None
+    stands_for: np.ndarray | None = None  # where a record kept only some labels, how many each stands for
 
     @cached_property
     def labelled(self) -> np.ndarray:

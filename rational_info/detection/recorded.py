@@ -14,6 +14,7 @@ from rational_info.detection.result import Audit
 from rational_info.detection.tags import assess_tags
 
 if TYPE_CHECKING:
+    from rational_info.recording.places import Places
     from rational_info.recording.predicted import Predicted
     from rational_info.recording.record import Record
 
@@ -30,7 +31,17 @@ def audit_record(record: "Record", classes: Any = None, prior: Any = "empirical"
         evidence, layout = recorded_evidence(record, record.num_classes), Layout((len(record),))
         return Audit(assess(evidence, record.ids, layout, named, prior, source))
     evidence, layout = recorded_evidence(places, record.num_classes), Layout.ragged(places.counts, places.position)
-    return Audit(assess(evidence, record.ids, layout, named, prior, source, places.fair))
+    found = assess(evidence, record.ids, layout, named, prior, source, places.fair)
+    return Audit(found if places.fair.all() else replace(found, stands_for=_stands_for(places, record.label_count)))
+
+
+def _stands_for(places: "Places", label_counts: Any) -> np.ndarray:
+    """A sample's worst places stand for themselves, and its milder fair ones share the labels that were left out."""
+    residual, starts = places.total - places.predictive, places.counts.cumsum() - places.counts
+    cutoffs = np.minimum.reduceat(np.where(places.fair, np.inf, residual), starts)
+    is_mild = residual < cutoffs[places.sample]
+    is_mild |= places.fair & ~np.logical_or.reduceat(is_mild, starts)[places.sample]
+    return 1 + is_mild * ((label_counts - places.counts) / np.add.reduceat(is_mild, starts))[places.sample]
 
 
 def recorded_evidence(recorded: "Predicted", classes: int) -> Evidence:

@@ -153,9 +153,17 @@ class Audit:
         )
         precision = f", of which {self.expected_precision:.0%} should prove wrong" if flags else ""
         caution = "This audit may mislead (see its findings): about" if self.findings else "About"
+        kept = rest = ""
+        if (stands_for := self._assessment.stands_for) is not None:
+            wrong, every = self._flat.p_wrong @ stands_for, stands_for.sum()
+            kept = "kept "
+            rest = (
+                f" The record kept each sample's worst places and a fair few: of all {every:,.0f} labels, roughly "
+                f"{wrong:,.0f} ({wrong / every:.1%}) are wrong."
+            )
         return (
-            f"{caution} {self.expected_wrong:,.0f} of {labels:,} labels ({self.expected_wrong / labels:.1%}) are wrong "
-            f"(90% interval {low:,} to {high:,}); {flags:,} flagged{where}{precision}."
+            f"{caution} {self.expected_wrong:,.0f} of {labels:,} {kept}labels ({self.expected_wrong / labels:.1%}) "
+            f"are wrong (90% interval {low:,} to {high:,}); {flags:,} flagged{where}{precision}.{rest}"
         )
 
     def summary(self) -> str:

@@ -60,6 +60,10 @@ class Watch:
         self._paths: Collection[Path] | None = None
         self._idle = 0
 
+    @property
+    def is_off(self) -> bool:
+        return self._idle >= _PATIENCE
+
     def renew(self, paths: Collection[Path] | None) -> None:
         """Ask for these, or with None for all."""
         self._idle = 0

@@ -81,6 +81,10 @@ class Batch:
         return mine == theirs and other.first_place is None and other.means_only is None
 
     @property
+    def has_one_label_each(self) -> bool:
+        return self.logits.ndim == 2 and (self.task == "multiclass" or self.logits.shape[1] == 1)
+
+    @property
     def has_places(self) -> bool:
         return self.logits.ndim > 2 or (self.task == "multilabel" and self.logits.shape[1] > WHOLE_TAGS_UP_TO)
 

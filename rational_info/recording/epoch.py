@@ -29,8 +29,8 @@ class Samples(NamedTuple):
     def drawn(cls, draw: Draw, batch: Batch, alignment: Alignment) -> Self:
         if draw.fields is None:
             return cls(draw.indices, None, draw.base_indices)
-        if not (batch.has_places or batch.has_tags):
-            return cls(draw.indices, comparable(draw.fields, len(batch), batch.num_classes), draw.base_indices)
+        if batch.has_one_label_each:
+            return cls(draw.indices, comparable(draw.fields, len(draw.indices), batch.num_classes), draw.base_indices)
         if draw.watch is not None:
             draw.watch.renew(alignment.paths)
         return cls(draw.indices, draw.arrays or {}, draw.base_indices)

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from rational_info.recording import ragged
-from rational_info.recording.averaging import SUMMED, add_places, add_to_means, fair_margins, margins, weighted
+from rational_info.recording.averaging import SUMMED, add_to_means, margins
 from rational_info.recording.ids import check_same_kind
+from rational_info.recording.place_averaging import add_places, fair_margins, weighted
 from rational_info.recording.ragged import Table
 from rational_info.recording.record import Record
 from rational_info.recording.selection import FAIR
@@ -103,7 +104,7 @@ class Ledger:
             # The first epoch had none before it. It takes the second's disputes, less so if its own did not last.
             first = weight * min(1, weight / self._weights[0])
             for table in self._samples, self._places:
-                for name in table.keys() & {"weight", "labelling_weight", *SUMMED}:
+                for name in table.keys() & {"weight", "labelling_weight", "cutoff", *SUMMED}:
                     table[name] *= first / self._weights[0]
             self._weights[0] = first
         return weight / (len(self._weights) + 1)
@@ -130,7 +131,7 @@ class Ledger:
         return joined.T
 
 
-_BOOKKEEPING = {"weight", "margin", "slot", "labelling", "latest_labelling", "labelling_weight"}
+_BOOKKEEPING = {"weight", "margin", "slot", "labelling", "latest_labelling", "labelling_weight", "cutoff"}
 
 
 def _means(table: Table) -> Table:
@@ -154,7 +155,11 @@ def _blank_rows(visits: Visits, rows: np.ndarray, first_slot: int) -> Table:
     blank |= {name: np.zeros(count) for name in ("weight", *(names & SUMMED))}
     if visits.places:
         blank |= {name: np.zeros(count, np.int64) for name in ("labelling", "latest_labelling")}
-        blank |= {"labelling_weight": np.zeros(count), "place_count": np.zeros(count, np.int32)}
+        blank |= {
+            "labelling_weight": np.zeros(count),
+            "cutoff": np.zeros(count),
+            "place_count": np.zeros(count, np.int32),
+        }
     else:
         blank["probabilities"] = np.zeros((count, visits["probabilities"].shape[1]), np.float32)
     margin_shape = (FAIR,) if visits.places else visits["labels"].shape[1:]

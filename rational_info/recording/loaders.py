@@ -110,7 +110,7 @@ class _Following:
             if self._paths is None and self._is_plain:
                 self._paths = label_paths(batch)
             fields = received(witness) if self._paths is None else fields_of_batch(batch, self._paths)
-            if self._is_plain:
+            if self._is_plain and not watch.is_off:
                 arrays = watch.arrays(batch, is_samples=False)
             is_padded = self._count == self._padded_at
             draw = Draw(indices, fields, is_padded, self._is_plain, self._base_indices, arrays, watch)

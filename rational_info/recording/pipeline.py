@@ -52,7 +52,7 @@ class Pipeline(Generic[Note]):
 
     def add(self, batch: Batch, note: Note) -> None:
         # The first batch of several labels a sample shows which of the dataset's arrays need not be held any longer.
-        is_urgent = batch.columns is not None or (not self._kind and (batch.has_places or batch.has_tags))
+        is_urgent = batch.columns is not None or not (self._kind or batch.has_one_label_each)
         if (kind := batch.kind()) != self._kind:
             self.flush()
             self._kind = kind

@@ -15,8 +15,8 @@ class Places(Predicted):
     """NumPy arrays with a row for each kept token or pixel, sample after sample and in order of position.
 
     A sample with up to 64 labels is kept whole. A larger one keeps 32 chosen regardless of the prediction, and the
-    32 others whose labels the model finds least likely. Averages are over the epochs in which a place was kept.
-    `labels`, `predictive`, `total`, `probabilities` and `top_classes` are as in `Record`.
+    32 others whose labels the model finds least likely; for an epoch that left one of these out, its average takes
+    an estimate. `labels`, `predictive`, `total`, `probabilities` and `top_classes` are as in `Record`.
 
     Attributes:
         position: places × axes, an index into the sample's target.

@@ -160,7 +160,7 @@ class Record(Predicted):
     def _place_columns(self) -> Table:
         if (places := self.places) is not None:
             axes = places.position.shape[1]
-            names = {1: ["position"], 2: ["row", "column"]}.get(axes, [f"position_{axis}" for axis in range(axes)])
+            names = ["place"] if axes == 1 else [f"place_{axis}" for axis in range(axes)]
             columns = {"id": self.ids[places.sample]} | dict(zip(names, places.position.T, strict=True))
             columns |= {"label": places.labels, "predicted": places.predicted, "predictive": places.predictive}
             return columns | {"total": places.total, "label_probability": places.label_probability, "fair": places.fair}

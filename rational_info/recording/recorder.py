@@ -5,7 +5,7 @@ from typing import Any, Literal
 import numpy as np
 from torch import Tensor
 
-from rational_info.labels.checks import check_range
+from rational_info.labels.checks import check_range, check_tag_range
 from rational_info.labels.prior import Prior, Probabilities, TagPrior
 from rational_info.recording import ranks
 from rational_info.recording.alignment import Alignment, OutOfOrderError
@@ -116,11 +116,13 @@ class Recorder:
         return visits
 
     def _hold(self, ids: Any, logits: Tensor, target: Tensor) -> tuple[HeldIds, Batch]:
-        if self.task == "multiclass" and getattr(logits, "ndim", 0) and logits.shape[:2][-1] == 1:
+        if self.task == "multiclass" and isinstance(logits, Tensor) and logits.shape[:2][-1:] == (1,):
             raise ValueError(f"Logits of shape {tuple(logits.shape)} have one class. {USE_MULTILABEL}")
         batch = Batch(*checked(logits, target, self.ignore_index, self.task), self.ignore_index, self.task)
         if self.task == "multiclass":
             check_range(batch.target, batch.logits.shape[1], self.ignore_index)
+        else:
+            check_tag_range(batch.target, self.ignore_index)
         ids, batch = one_row_per_id(ids, batch)
         if self._empirical and batch.has_places:
             raise ValueError(NO_EMPIRICAL_PLACES)
