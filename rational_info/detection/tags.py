@@ -1,21 +1,120 @@
-"""Tags, each of which a sample has or lacks."""
+"""Tags, each of which a sample has or lacks: inputs -> counts by score -> noise model -> a belief about each count."""
 
-from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
+from scipy.special import logit
 
 from rational_info.detection.assessment import Assessment
-from rational_info.detection.inputs import as_array, checked_ids
+from rational_info.detection.belief import Belief, Hypotheses
+from rational_info.detection.experience import Experience, Source
+from rational_info.detection.inputs import UNLABELLED, as_array, checked_ids
 from rational_info.detection.layout import Layout
-from rational_info.detection.places import assess_classes
+from rational_info.detection.tag_clues import CLUES, TagFit
+from rational_info.detection.tag_counts import Counts, count_tags, total
+from rational_info.detection.tag_findings import check_tags
+from rational_info.detection.tag_inputs import TagInputs, read_tags, row_slices
+from rational_info.labels.prior import TagPrior
+
+_MOST_DROWNED = 0.95
+
+
+class TagJudgement(NamedTuple):
+    """`clues` has a column for each cell, and a row for each of `CLUES`, 0 where the tag was not judged.
+
+    Two more rows serve only there: a 1, and what to add to the usual log odds of a label that was not judged.
+    """
+
+    counts: Counts
+    cells: np.ndarray
+    clues: np.ndarray
+    signs: np.ndarray | None
+    findings: list[str]
 
 
 def assess_tags(
-    labels: Any, predictions: Any, logits: bool, ids: Any, classes: Any, prior: Any, ignore_index: int
+    labels: Any,
+    predictions: Any,
+    logits: bool,
+    ids: Any,
+    classes: Any,
+    prior: Any,
+    ignore_index: int,
+    source: Source = "held-out",
 ) -> Assessment:
-    labels, scores = as_array(labels), as_array(predictions).ravel()
-    pairs = np.column_stack([np.zeros_like(scores) if logits else 1 - scores, scores])
-    found = assess_classes(labels.ravel(), pairs, logits, None, None, prior, ignore_index)
-    tags = [str(tag) for tag in (range(labels[0].size) if classes is None else classes)]
-    return replace(found, ids=checked_ids(ids, len(labels)), layout=Layout(labels.shape), task="multilabel", tags=tags)
+    given = read_tags(labels, predictions, logits, classes, ignore_index)
+    ids, found = checked_ids(ids, len(given.labels)), judge_tags(given)
+    alternative = (given.logits > 0).view(np.int8)
+    for rows in row_slices(alternative):
+        np.copyto(alternative[rows], 1 - given.labels[rows], where=given.labels[rows] != UNLABELLED)
+    predictive = _predictive_bits(given, _log_odds_of(prior, found.counts, given.labels.shape))
+    belief = Belief(found.clues, np.arange(0), _hypotheses(source, found.signs), found.cells.ravel())
+    arrays = (
+        given.labels.ravel(),
+        predictive.ravel(),
+        alternative.ravel(),
+        np.broadcast_to(np.float32(1), predictive.size),
+    )
+    return Assessment(
+        ids, Layout(given.shape), given.coding, *arrays, belief, found.findings, "multilabel", given.names
+    )
+
+
+def judge_tags(given: TagInputs) -> TagJudgement:
+    counts, cells = count_tags(given.labels, given.logits)
+    health, frequency = check_tags(counts, given.labels, cells), counts.frequency
+    clues, signs, even_noise = np.zeros((len(CLUES) + 2, *counts.labels.shape), np.float32), None, 0.0
+    if health.judged.any():
+        fit = TagFit.of(counts.take(health.judged))
+        signs, even_noise = fit.signs(), fit.even_noise(counts)
+        for row, clue in zip(clues, fit.clues(), strict=False):
+            row[:, health.judged] = clue
+    # With nothing to go on, a tag is missing no more often than it is spurious, however rare it is.
+    offsets = (np.array([1, -1])[:, None, None] * logit(frequency)).clip(max=0)
+    drowned = health.uninformative & (frequency[:, 0] < 2 * even_noise)
+    offsets[1, drowned] = logit((even_noise / frequency[drowned]).clip(max=_MOST_DROWNED))
+    clues[-2], clues[-1] = 1, offsets
+    clues[-2, 1, drowned], clues[-2:, :, health.judged] = 0, 0
+    return TagJudgement(counts, cells, clues.reshape(len(clues), -1), signs, health.findings(given.names, drowned))
+
+
+def _hypotheses(source: Source, signs: np.ndarray | None) -> Hypotheses:
+    """The prior, with a last coefficient that stays at 1."""
+    experience = Experience.load(f"tags-{source}")
+    prior = experience.hypotheses(experience.sign_range.mean(0) if signs is None else signs)
+    covariances = np.pad(prior.covariances, ((0, 0), (0, 1), (0, 1)))
+    covariances[:, -1, -1] = 1e-4
+    return Hypotheses(prior.log_weights, np.pad(prior.means, ((0, 0), (0, 1)), constant_values=1), covariances)
+
+
+def _log_odds_of(prior: Any, counts: Counts, shape: tuple[int, ...]) -> torch.Tensor:
+    """Of each label being 1, broadcast to this shape."""
+    if isinstance(prior, str):
+        if prior != "empirical":
+            raise ValueError(
+                f'prior={prior!r} is not accepted: give "empirical", None for even odds, or probabilities.'
+            )
+        prior = (total(counts.labels[1]) / total(counts.samples).clip(min=1))[:, 0]
+    prior = np.array(as_array(0.5 if prior is None else prior), np.float64)
+    prior = prior[:, None] if (*prior.shape, 1) == shape else prior
+    return TagPrior(prior).like(torch.zeros(()).expand(shape)).expand(shape)
+
+
+def _predictive_bits(given: TagInputs, prior: torch.Tensor) -> np.ndarray:
+    """Takes the place of the logits."""
+    for rows in row_slices(given.labels):
+        labels, logits = given.labels[rows], given.logits[rows]
+        signs, labelled = torch.from_numpy(2 * labels - 1), labels != UNLABELLED
+        expected = torch.nn.functional.logsigmoid(signs * prior[rows]).numpy()
+        if (ruled_out := labelled & np.isinf(expected)).any():
+            row, tag = np.argwhere(ruled_out)[0]
+            raise ValueError(
+                f"The prior rules out the label in row {rows.start + row} for tag {given.names[tag]}. "
+                "Give it a probability between 0 and 1."
+            )
+        nats = torch.nn.functional.logsigmoid(signs * torch.from_numpy(logits)).numpy()
+        np.subtract(nats, expected, out=nats, where=labelled)
+        nats[~labelled | (np.abs(nats) < 1e-6)] = 0  # a prediction equal to the prior is not negative
+        np.divide(nats, np.float32(np.log(2)), out=logits)
+    return given.logits

@@ -1,0 +1,128 @@
+"""Reasons to distrust an audit of tags, and the tags that they put beyond judging."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rational_info.detection.inputs import UNLABELLED
+from rational_info.detection.tag_counts import Counts, total
+
+_NAMES_SHOWN = 8
+_LEAST_DEVIATIONS = 2.7
+_COMPARED_TAGS, _COMPARED_LABELS = 1000, 2_000_000
+
+
+class TagHealth(NamedTuple):
+    """A value for each tag. `predicted` is the tag that its column seems to predict; the others are masks."""
+
+    predicted: np.ndarray
+    judged: np.ndarray
+    inverted: np.ndarray
+    never: np.ndarray
+    always: np.ndarray
+    uninformative: np.ndarray
+    memorized: np.ndarray
+
+    def findings(self, names: list[str], drowned: np.ndarray) -> list[str]:
+        """One for each kind of fault. The `drowned` tags are uninformative ones whose labels seem mostly noise."""
+        findings, uninformative = [], self.uninformative & ~drowned
+        if (moved := self.predicted != np.arange(len(names))).any():
+            pairs = [f"{name} predicts {names[tag]}" for name, tag in zip(names, self.predicted, strict=True)]
+            findings.append(
+                f"Some prediction columns seem to be swapped (column {_listed(moved, pairs)}), so those tags were not "
+                "judged. Put the predictions' columns in the order of the labels'."
+            )
+        elif uninformative.any() and not (self.judged | self.inverted).any():
+            uninformative[:] = False
+            findings.append(
+                "The model ignores its input: its predictions say nothing about the labels, so no label was judged. "
+                "Train it further, and check that predictions and labels are in the same row order."
+            )
+        faults = {
+            "The predictions run against the labels of {}, so those were not judged. "
+            "Give the probability that a tag is present.": self.inverted,
+            "No sample has {}, so those labels were not judged.": self.never,
+            "Every sample has {}, so those labels were not judged.": self.always,
+            "The predictions say too little about {}, so those labels were not judged. "
+            "Use a better model or more samples, or check them by eye.": uninformative,
+            "Noise seems to add every tag alike, which explains most uses of {}. "
+            "The predictions cannot pick out the right ones, so all are suspect.": drowned,
+            "The predictions look memorized for {}: they part the labels perfectly, so a lack of flags does not show "
+            "that the labels are clean. Use held-out predictions, or a record of the training run.": self.memorized,
+        }
+        return findings + [text.format(_tags(tags, names)) for text, tags in faults.items() if tags.any()]
+
+
+def check_tags(counts: Counts, labels: np.ndarray, cells: np.ndarray) -> TagHealth:
+    absent, present = total(counts.labels)[..., 0]
+    rarer, correlation, deviations = np.minimum(absent, present), _correlation(counts), _deviations(counts)
+    predicted = _predicted_tags(counts, labels, cells, correlation)
+    in_place = predicted == np.arange(len(predicted))
+    inverted = in_place & (rarer >= 10) & (correlation < -np.maximum(0.2, 6 / np.sqrt(absent + present + 1)))
+    judged = in_place & ~inverted & (deviations > _LEAST_DEVIATIONS)
+    if judged.sum() <= 0.02 * np.count_nonzero(rarer) and deviations.max() < 5:  # of many tags, a few pass by luck
+        judged[:] = False
+    parted = judged & (_highest_level(counts.labels[0]) < -_highest_level(counts.labels[1], -1))
+    memorized = parted if np.array_equal(parted, judged) and rarer[parted].sum() >= 300 else parted & (rarer >= 1000)
+    uninformative = in_place & (rarer > 0) & ~inverted & ~judged
+    return TagHealth(predicted, judged, inverted, present == 0, (absent == 0) & (present > 0), uninformative, memorized)
+
+
+def _tags(chosen: np.ndarray, names: list[str]) -> str:
+    return "the tag" if len(names) == 1 else f"{'tag' if chosen.sum() == 1 else 'tags'} {_listed(chosen, names)}"
+
+
+def _listed(chosen: np.ndarray, names: list[str]) -> str:
+    tags = np.flatnonzero(chosen)
+    more = f" and {len(tags) - _NAMES_SHOWN:,} more" if len(tags) > _NAMES_SHOWN else ""
+    return ", ".join(names[tag] for tag in tags[:_NAMES_SHOWN]) + more
+
+
+def _correlation(counts: Counts) -> np.ndarray:
+    """Between each tag's labels and its scores."""
+    samples, rows, levels = counts.samples, total(counts.samples).clip(min=1), np.arange(counts.scores.shape[1])
+    centred = levels - total(samples * levels) / rows
+    variances = total(samples * centred**2) * total(counts.labels).prod(0) / rows
+    return (total(counts.labels[1] * centred) / np.sqrt(variances.clip(min=1e-9)))[:, 0]
+
+
+def _deviations(counts: Counts) -> np.ndarray:
+    """How far beyond chance each tag's rarer label leans its own way, by Chernoff's bound, since scores are skewed."""
+    is_common = counts.frequency > 0.5
+    rarer, shares = np.where(is_common, *counts.labels), counts.samples / total(counts.samples).clip(min=1)
+    levels = np.where(is_common, -1, 1) * np.linspace(0, 1, shares.shape[1])
+    leaning, best = total(rarer * levels), 0
+    for tilt in 2.0 ** np.arange(-3, 7):
+        best = np.maximum(best, tilt * leaning - total(rarer) * np.log(total(shares * np.exp(tilt * levels)) + 1e-99))
+    return np.sqrt(2 * best / np.maximum(counts.frequency, 1 - counts.frequency))[:, 0]
+
+
+def _highest_level(labels: np.ndarray, sign: int = 1) -> np.ndarray:
+    return np.where(labels > 0, sign * np.arange(labels.shape[1]), -np.inf).max(1)
+
+
+def _predicted_tags(counts: Counts, labels: np.ndarray, cells: np.ndarray, own: np.ndarray) -> np.ndarray:
+    """The tag that each column predicts: another's if it fits that far better than either fits its own partner."""
+    predicted = np.arange(len(own))
+    rarer, weak = total(counts.labels).min(0)[:, 0], own < 0.5
+    size = min(len(labels), _COMPARED_LABELS // np.clip(weak.sum(), 40, _COMPARED_TAGS))
+    tags = np.flatnonzero(weak & (rarer * size >= 10 * len(labels)))
+    tags = tags[np.argsort(own[tags])[:_COMPARED_TAGS]]
+    if len(tags) < 2:
+        return predicted
+    rows = np.random.default_rng(0).choice(len(labels), size, replace=False)
+    at = np.ix_(rows, tags)
+    given = labels[at] != UNLABELLED
+    scores, ticks = _standardized(cells[at] % counts.scores.shape[1], given), _standardized(labels[at], given)
+    fits, own = scores.T @ ticks, own[tags].clip(min=0)
+    fits[fits < 2 * np.maximum(own, own[:, None]) + max(6 / np.sqrt(size), 0.1)] = 0
+    # A misplaced column has lost its own tag to another, which tells it from one that is only weak.
+    moved = fits.any(1) & fits.any(0)
+    predicted[tags[moved]] = tags[fits[moved].argmax(1)]
+    return predicted
+
+
+def _standardized(values: np.ndarray, given: np.ndarray) -> np.ndarray:
+    values = values.astype(np.float32) * given
+    values = (values - values.sum(0) / given.sum(0, dtype=np.float32).clip(min=1)) * given
+    return values / np.linalg.norm(values, axis=0).clip(min=1e-9)
