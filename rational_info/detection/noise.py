@@ -75,9 +75,9 @@ class Likelihood:
     def evaluate(self, values: Parameters) -> "Likelihood":
         """Compute `log_truth`, the log of p(t | x), and `joint`, p(t, label | x), both (M, N)."""
         rows = self.rows
-        self.sloped = np.exp(values.log_slope + rows.spread(values.class_log_slope)) * rows.log_probs
+        self.sloped = np.exp(values.log_slope + rows.spread(values.class_log_slope) * rows.on_merit) * rows.log_probs
         self.profiled = np.exp(values.log_profile_weight) * self.profile
-        bias = rows.spread(values.class_bias - values.class_bias.mean()) + rows.log_sizes
+        bias = rows.spread(values.class_bias - values.class_bias.mean()) * rows.on_merit + rows.log_sizes
         self.log_truth = log_softmax(self.sloped + self.profiled + bias)
         self.truth = np.exp(self.log_truth)
 
@@ -101,7 +101,7 @@ class Likelihood:
         loss = (doubt_cost * entropy - np.log(marginal)).sum(dtype=np.float64)
 
         d_score = self.truth * (1 + doubt_cost * (surprise - entropy)) - self.joint / marginal
-        d_slope, d_bias = d_score * self.sloped, rows.class_sums(d_score)
+        d_slope, d_bias = d_score * self.sloped, rows.class_sums(d_score * rows.on_merit)
         d_log_rate = self.truth / -marginal * self.rate
         d_rate = d_log_rate * self.rate_effect * (1 - self.rate / self.highest_rate)
         d_destination = d_log_rate * rows.other
@@ -114,7 +114,8 @@ class Likelihood:
             _dot(d_base, self.uniform - self.popular) * self.by_uniform * (1 - self.by_uniform),
             _dot(d_base, self.base - self.habit),
         ]
-        return loss, np.concatenate([shared, rows.class_sums(d_slope), d_bias - d_bias.mean(), rows.class_sums(d_rate)])
+        d_class_slope = rows.class_sums(d_slope * rows.on_merit)
+        return loss, np.concatenate([shared, d_class_slope, d_bias - d_bias.mean(), rows.class_sums(d_rate)])
 
 
 def _dot(left: np.ndarray, right: np.ndarray) -> float:

@@ -63,7 +63,8 @@ def first_membership(rows: Tempered) -> np.ndarray:
 
 
 def _points(rows: Tempered) -> np.ndarray:
-    return _by_class(rows, np.log(1 + rows.probs * np.float32(rows.classes / _FLOOR)))
+    points = np.log(1 + rows.probs * np.float32(rows.classes / _FLOOR))
+    return _by_class(rows, points - points[-1] if rows.is_guarded else points)
 
 
 def _by_class(rows: Tempered, values: np.ndarray) -> np.ndarray:

@@ -41,6 +41,8 @@ class Tempered:
         candidates: (M, N), or (K, 1).
         log_sizes: (M, 1) the log of the number of classes that each candidate stands for.
         log_probs: (M, N) the log probability of one such class.
+        is_guarded: Whether the evidence was cut and some class is a label far more often than it is predicted. Being a
+            candidate at all then gives the label away, so the noise model must not learn from that.
     """
 
     classes: int
@@ -48,6 +50,7 @@ class Tempered:
     candidates: np.ndarray
     log_sizes: np.ndarray
     log_probs: np.ndarray
+    is_guarded: bool
 
     @property
     def is_cut(self) -> bool:
@@ -65,6 +68,14 @@ class Tempered:
     @cached_property
     def probs(self) -> np.ndarray:
         return np.exp(self.log_probs)
+
+    @cached_property
+    def on_merit(self) -> np.ndarray | np.float32:
+        """(M, N) if `is_guarded`, 0 at a label that is a candidate only for being the label; and 1 elsewhere."""
+        if not self.is_guarded:
+            return np.float32(1)
+        least = (self.log_probs + 1e4 * self.own)[:-1].min(0)
+        return 1 - self.own * (self.at_label(self.log_probs) <= least)
 
     def spread(self, per_class: np.ndarray) -> np.ndarray:
         """A value for each class, given to each candidate. The classes left out get 0."""
@@ -89,13 +100,14 @@ class Temperature:
 
     power: float
     floor: float
+    is_guarded: bool = False
 
     @classmethod
     def fit(cls, evidence: Evidence) -> "Temperature":
         # An exact zero is a vote count or a rounding, so it stands for less than the smallest value in sight.
         floor = max(float(evidence.probs.min(where=evidence.probs > 0, initial=1)) / 2, 1e-37)
-        rows = len(evidence.labels)
-        agreement = ((evidence.likeliest() == evidence.labels).sum() + 1) / (rows + 2)
+        rows, predicted = len(evidence.labels), evidence.likeliest()
+        agreement = ((predicted == evidence.labels).sum() + 1) / (rows + 2)
         few = evidence.take(slice(None, None, 1 + rows // 5000))
 
         def excess(log_power: float) -> float:
@@ -103,7 +115,8 @@ class Temperature:
 
         low, high = -4.0, 4.0
         log_power = low if excess(low) > 0 else high if excess(high) < 0 else brentq(excess, low, high, xtol=1e-3)
-        return cls(np.exp(log_power), floor)
+        unforeseen = evidence.label_counts > 3 * np.bincount(predicted, minlength=evidence.classes) + 15
+        return cls(np.exp(log_power), floor, evidence.is_cut and bool(unforeseen.any()))
 
     def apply(self, evidence: Evidence) -> Tempered:
         probs, candidates, sizes = evidence.probs, evidence.candidates, np.ones(len(evidence.probs))
@@ -114,4 +127,4 @@ class Temperature:
         log_sizes = np.log(sizes, dtype=np.float32)[:, None]
         scores = np.log(probs.clip(np.float32(self.floor), np.float32(1))) * np.float32(self.power)
         log_probs = log_softmax(scores + log_sizes) - log_sizes
-        return Tempered(evidence.classes, evidence.labels.clip(min=0), candidates, log_sizes, log_probs)
+        return Tempered(evidence.classes, evidence.labels.clip(min=0), candidates, log_sizes, log_probs, self.is_guarded)
