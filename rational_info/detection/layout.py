@@ -19,18 +19,20 @@ Rows = np.ndarray | slice
 class Layout:
     """Either one `shape` (N, ...) for all labels, or `shapes` (N, D) with a row for each sample.
 
-    Where a sample's labels are only some of those it had, as in a record, `places` (rows, D) says which.
+    Where a sample's labels are only some of those it had, as in a record, `places` (rows, D) says which, and
+    `extents` (N, D) are the shapes that they had.
     """
 
     shape: tuple[int, ...] | None = None
     shapes: np.ndarray | None = None
     places: np.ndarray | None = None
+    extents: np.ndarray | None = None
 
     @classmethod
-    def ragged(cls, shapes: Any, places: np.ndarray | None = None) -> "Layout":
+    def ragged(cls, shapes: Any, places: np.ndarray | None = None, extents: np.ndarray | None = None) -> "Layout":
         """From each sample's length or shape."""
         shapes = np.asarray(shapes, np.int64).reshape(len(shapes), -1)
-        return cls(None, shapes, None if places is None else places.reshape(len(places), -1))
+        return cls(None, shapes, None if places is None else places.reshape(len(places), -1), extents)
 
     def __len__(self) -> int:
         return len(self.starts) - 1 if self.shape is None else self.shape[0]
@@ -93,6 +95,15 @@ class Layout:
             rest, coordinate = np.divmod(rest, sizes)
             axes.append(coordinate)
         return axes[::-1]
+
+    def count(self, mask: np.ndarray) -> np.ndarray:
+        """How many of each sample's labels are in the mask."""
+        ends = np.zeros(len(self.starts), np.int64)
+        for part in slices(len(mask)):
+            within = slice(*np.searchsorted(self.starts, [part.start, part.stop], "right"))
+            ends[within] += np.searchsorted(np.flatnonzero(mask[part]), self.starts[within] - part.start)
+            ends[within.stop :] += np.count_nonzero(mask[part])
+        return np.diff(ends)
 
     def name(self, row: int) -> str:
         """Where a label is, for a message."""

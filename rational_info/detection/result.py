@@ -10,6 +10,7 @@ import pandas as pd
 from rational_info.detection import tables
 from rational_info.detection.assessment import Assessment
 from rational_info.detection.inputs import as_column
+from rational_info.detection.sample import Sample
 from rational_info.detection.verdicts import Answers, Verdicts
 
 
@@ -193,6 +194,10 @@ class Audit:
         """
         return self._frame(np.arange(len(self._flat.flagged)) if ids is None else self._layout.rows_of(self.rows(ids)))
 
+    def sample(self, id: Any) -> Sample:
+        """All that is known of one sample's labels, without making arrays for the others."""
+        return Sample.of(self._flat, self.rows(id).item())
+
     def rows(self, ids: Any) -> np.ndarray:
         """The positions of these ids in the audit's arrays."""
         ids = as_column(ids, "ids", single=True)
@@ -214,7 +219,7 @@ class Audit:
                 array, mapping or function. A string is shown as text; an image file is given as a `Path`. For
                 tokens, give each sample's list of words.
             title: The page's heading.
-            count: How many samples to show. By default the flagged ones, up to 120.
+            count: How many samples to show. By default the flagged ones, up to 120, or 30 images with masks.
         """
         from rational_info.report.document import write_report
 

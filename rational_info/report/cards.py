@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from rational_info.detection import Audit
-from rational_info.report._sample import Sample, sample_of
+from rational_info.detection.sample import Sample
 from rational_info.report.doubts import Change, axes, chance, change, changes_by_pair, doubted, worst_first
 from rational_info.report.samples import Preview, Previews
 
@@ -48,7 +48,7 @@ class Card:
 def kind(audit: Audit) -> Kind:
     if audit.task != "multiclass":
         return "tags" if audit.task == "multilabel" else "numbers"
-    return "classes" if audit.one_label_each else "tokens" if axes(sample_of(audit, audit.ids[0])) == 1 else "pixels"
+    return "classes" if audit.one_label_each else "tokens" if axes(audit.sample(audit.ids[0])) == 1 else "pixels"
 
 
 def headings(audit: Audit) -> list[str]:
@@ -65,7 +65,7 @@ def cards(audit: Audit, ids: Any, previews: Previews | None = None, dropped: Col
     shown, found = kind(audit), []
     for row in audit.rows(ids):
         id = audit.ids.item(row)
-        sample = sample_of(audit, id)
+        sample = audit.sample(id)
         rows = doubted(sample)
         worst = rows[sample.p_wrong[rows].argmax()]
         if shown == "pixels":

@@ -13,7 +13,6 @@ from matplotlib.figure import Figure
 from rational_info.detection import Audit
 from rational_info.errors import InputError
 from rational_info.files import replacing
-from rational_info.report._sample import sample_of
 from rational_info.report.cards import Card, cards, headings, kind
 from rational_info.report.images import data_uri
 from rational_info.report.plots import plot_histogram, plot_predictions
@@ -56,7 +55,7 @@ def render_report(
     page = templates.get_template("report.html").render(
         audit=audit,
         kind=shown,
-        recorded=sample_of(audit, audit.ids[0]).places is not None,
+        recorded=audit.sample(audit.ids[0]).places is not None,
         title=title,
         flagged=flagged,
         answers=sum(map(np.count_nonzero, _as_parts(audit.reviewed))),

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rational_info.detection import Audit
-from rational_info.report._sample import Sample
+from rational_info.detection.sample import Sample
 
 
 @dataclass(frozen=True)

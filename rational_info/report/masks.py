@@ -11,7 +11,7 @@ from scipy.ndimage import binary_dilation
 
 from rational_info.detection import Audit
 from rational_info.detection.inputs import as_array
-from rational_info.report._sample import Sample
+from rational_info.detection.sample import Sample
 from rational_info.report.doubts import doubted, places
 from rational_info.report.images import data_uri
 from rational_info.report.plots import BLUE, GREEN, ORANGE, PURPLE, VERMILION

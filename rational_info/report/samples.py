@@ -12,8 +12,8 @@ from PIL import Image
 
 from rational_info.detection import Audit
 from rational_info.detection.inputs import as_array
+from rational_info.detection.sample import Sample
 from rational_info.recording.selection import KEPT
-from rational_info.report._sample import Sample, sample_of
 from rational_info.report.doubts import doubted, places
 from rational_info.report.images import Thumbnail, UnreadableImage, is_image, thumbnail
 from rational_info.report.masks import Masks, Plane, masks
@@ -53,7 +53,7 @@ class Previews:
 
     def flagged_words(self, id: Any, audit: Audit) -> dict[int, tuple[str, str]]:
         """Each flagged place's word, and the passage around it. Empty if the words do not line up."""
-        item, sample = self._item(id), sample_of(audit, id)
+        item, sample = self._item(id), audit.sample(id)
         if (found := lined_up(sample, _given_labels(audit, sample, item), word_lists(item))) is None:
             return {}
         words, positions = found
@@ -152,4 +152,4 @@ def _given_labels(audit: Audit, sample: Sample, item: Any) -> np.ndarray | None:
 
 def _label_shape(sample: Sample) -> tuple[int, ...]:
     """A language model's places are shifted, and so may lie beyond the shape that the record saw."""
-    return tuple(np.maximum(sample.shape or 0, sample.places.max(0) + 1).tolist())
+    return tuple(np.maximum(sample.shape, sample.places.max(0) + 1).tolist())

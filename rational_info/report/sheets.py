@@ -13,7 +13,6 @@ import pandas as pd
 from rational_info.detection import Audit
 from rational_info.errors import InputError
 from rational_info.files import replacing
-from rational_info.report._sample import sample_of
 from rational_info.report.cards import kind
 from rational_info.report.samples import Previews
 
@@ -86,7 +85,7 @@ def write_arrays(audit: Audit, path: Path) -> None:
 
 
 def _check_whole(audit: Audit) -> None:
-    if sample_of(audit, audit.ids[0]).places is not None:
+    if audit.sample(audit.ids[0]).places is not None:
         raise InputError(
             "A record keeps only some labels of each sample, so it cannot give them all. Leave out --export."
         )

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rational_info.detection import Audit
-from rational_info.report._sample import Sample
+from rational_info.detection.sample import Sample
 from rational_info.report.doubts import Change, change, doubted, places, worst_first
 
 _MOST_PASSAGES = 8

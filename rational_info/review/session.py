@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from rational_info.detection import Audit
-from rational_info.report._sample import sample_of
 from rational_info.report.cards import Card, cards
 from rational_info.report.samples import Previews
 from rational_info.report.sheets import corrections
@@ -62,7 +61,7 @@ class Session:
         """The page sends the alternative back as an answer, so a class is spelled exactly."""
         if self.audit.task == "regression":
             return {"label": card.changes[0].label, "alternative": card.changes[0].alternative}
-        sample, names = sample_of(self.audit, self._asking), self.audit.class_names
+        sample, names = self.audit.sample(self._asking), self.audit.class_names
         return {"label": names[sample.labels[0]], "alternative": names[sample.alternative[0]]}
 
     def _advance(self, asking: Any = None) -> None:
