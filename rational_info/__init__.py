@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rational_info.detection import Audit, audit
+    from rational_info.detection.annotators import Consensus, consensus
     from rational_info.kernels.request import LabelInformation
     from rational_info.labels.information import label_information
     from rational_info.labels.linear import linear_label_information
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 _LAZY = {
     "Audit": "rational_info.detection",
     "BinaryResidualInformationLoss": "rational_info.labels.losses",
+    "Consensus": "rational_info.detection.annotators",
     "DoubtingLoss": "rational_info.training.doubting",
     "GradientFilter": "rational_info.training.reversal",
     "LabelInformation": "rational_info.kernels.request",
@@ -35,6 +37,7 @@ _LAZY = {
     "Recorder": "rational_info.recording.recorder",
     "ResidualInformationLoss": "rational_info.labels.losses",
     "audit": "rational_info.detection",
+    "consensus": "rational_info.detection.annotators",
     "information": "rational_info.theory",
     "label_information": "rational_info.labels.information",
     "linear_label_information": "rational_info.labels.linear",
@@ -45,6 +48,7 @@ _LAZY = {
 __all__ = [
     "Audit",
     "BinaryResidualInformationLoss",
+    "Consensus",
     "DoubtingLoss",
     "GradientFilter",
     "LabelInformation",
@@ -54,6 +58,7 @@ __all__ = [
     "Recorder",
     "ResidualInformationLoss",
     "audit",
+    "consensus",
     "information",
     "label_information",
     "linear_label_information",

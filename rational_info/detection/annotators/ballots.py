@@ -13,9 +13,11 @@ from rational_info.detection.annotators.votes import Votes
 from rational_info.detection.evidence import Evidence
 from rational_info.detection.tempering import Temperature, Tempered
 
+_FEW_CLASSES = 12
 _CANDIDATES = 10
 _BLOCK_VOTES = 10_000
 _BLOCK_VALUES = 1 << 21
+_SEED = 0x9E3779B97F4A7C15  # not one that the data may have been drawn or shuffled with
 
 
 class Tally:
@@ -81,13 +83,14 @@ class Ballots:
         counts = np.diff(votes.starts)
         rarest = np.full(rows, np.inf)
         rarest[counts > 0] = np.minimum.reduceat(votes.per_annotator[votes.annotator], votes.starts[:-1][counts > 0])
-        order = np.argsort(rarest * (1 - np.random.default_rng(0).random(rows)))
+        order = np.argsort(rarest * (1 - np.random.default_rng(_SEED).random(rows)))
         cost = np.maximum(counts[order].clip(min=1) / _BLOCK_VOTES, self.classes / _BLOCK_VALUES).cumsum()
         self.parts = [np.sort(part) for part in np.split(order, np.flatnonzero(np.diff(cost.astype(int))) + 1)]
 
-        # The labels of this evidence are the majority's.
+        # The evidence's labels are the majority's, with ties left to the model. `some_votes` owe it nothing.
         voted = order[: min(np.count_nonzero(counts), max(200, _BLOCK_VALUES // self.classes), 5000)]
         self.evidence = self._evidence(voted, *self._votes_of(voted))[0]
+        self.some_votes = votes.label[votes.starts[voted] + np.arange(len(voted)) % counts[voted]]
         self._temperature = Temperature.fit(self.evidence) if has_model else Temperature(1.0, 1e-30)
 
     def blocks(self, first: int = 0) -> Iterator[Block]:
@@ -114,7 +117,7 @@ class Ballots:
         agreeing = support.take(cells)
         majority = (support + probs / 2).argmax(1)
         candidates, rest = np.arange(self.classes)[:, None], np.zeros(len(rows), np.float32)
-        if self.classes <= _CANDIDATES + 2:
+        if self.classes <= _FEW_CLASSES:
             kept = np.ascontiguousarray(probs.T)
         else:
             candidates = torch.from_numpy(support + 2 * probs).topk(_CANDIDATES).indices.numpy().T.copy()
@@ -124,3 +127,10 @@ class Ballots:
         with np.errstate(divide="ignore"):
             log_label = np.log(self.probs[rows, majority])
         return Evidence(majority, candidates, kept, rest, log_label, self.votes.frequencies), agreeing
+
+
+def agreement(blocks: list[Block]) -> float:
+    """The share of the pairs of votes on one sample that agree, with five more pairs in case there are none."""
+    counts = np.concatenate([np.bincount(block.sample) for block in blocks])
+    agreeing = sum(float((block.agreeing - 1).sum()) for block in blocks)
+    return (agreeing / 2 + 4) / (counts @ (counts - 1) / 2 + 5)

@@ -20,7 +20,7 @@ class Witnesses:
         for posterior in posteriors:
             block, others = posterior.block, posterior.without_each_vote()
             mass += block.predicted.class_sums(posterior.belief)
-            impurity = 1 - np.einsum("mv,mv,m->v", others, others, np.exp(-block.predicted.log_sizes[:, 0]))
+            impurity = 1 - np.einsum("mv,mv,m->v", others, others, posterior.one_class[:, 0])
             doubt += np.bincount(block.annotator, impurity, annotators)
             votes += np.bincount(block.annotator, minlength=annotators)
             tricky.append(posterior.tricky.sum(0))

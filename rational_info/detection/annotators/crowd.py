@@ -17,7 +17,7 @@ from rational_info.detection.annotators.ballots import Block, Tally
 from rational_info.detection.tempering import log_softmax
 
 _LOWEST_LOG = np.float32(-40)
-_CONFUSION_SMOOTHING = 2
+_CONFUSION_SMOOTHING = 4
 _CLASS_SMOOTHING = 30
 
 
@@ -80,12 +80,14 @@ class Posterior:
     Attributes:
         plain, tricky: The probability that the sample is of that kind and of the candidate class.
         belief: Their sum.
+        one_class: (M, 1) one class's share of each candidate: 1, except for the one that stands for all the rest.
     """
 
     def __init__(self, crowd: Crowd, block: Block, counted: np.ndarray | None) -> None:
         self.crowd, self.block = crowd, block
         self.truth = block.per_vote(block.predicted.candidates)
         self.is_label = (self.truth == block.label).astype(np.float32)
+        self.one_class = np.exp(-block.predicted.log_sizes)
         self._recalibrate()
         log_prior = np.log(self.prior / self._draw_decoys())
         log_plain = log_prior + block.per_sample(np.log(self._vote_plainly(counted)))
@@ -100,17 +102,21 @@ class Posterior:
 
     def _recalibrate(self) -> None:
         crowd, predicted = self.crowd, self.block.predicted
+        bias = predicted.spread(crowd.bias) + predicted.log_sizes
+        if predicted.is_cut:  # the last candidate stands for all other classes, so it has all their weight
+            weights = np.exp(crowd.bias)
+            self.weight_of_rest = weights.sum() - weights[predicted.candidates[:-1]].sum(0)
+            bias[-1] = np.log(self.weight_of_rest)
         scores = crowd.slopes[0] * predicted.log_probs + crowd.slopes[1] * predicted.probs
-        self.calibrated = np.exp(log_softmax(scores + (predicted.spread(crowd.bias) + predicted.log_sizes)))
-        self.even = np.exp(predicted.log_sizes) / predicted.classes
+        self.calibrated = np.exp(log_softmax(scores + bias))
+        self.even = 1 / (self.one_class * predicted.classes)
         self.prior = (1 - crowd.blindness) * self.calibrated + crowd.blindness * self.even
 
     def _draw_decoys(self) -> np.ndarray:
         """Given each candidate class, the sum of the odds of being plain, which are 1, and of every other decoy."""
-        plausible = np.sqrt(self.block.predicted.probs) * self.even
-        self.plausible = plausible / plausible.sum(0)
+        self.plausible = self.block.predicted.probs / self.one_class
         self.decoy_odds = self.crowd.decoy_odds[0] * self.plausible + self.crowd.decoy_odds[1] * self.even
-        self.all_odds = 1 + self.crowd.decoy_odds.sum() - self.decoy_odds
+        self.all_odds = 1 + self.crowd.decoy_odds.sum() - self.decoy_odds * self.one_class
         return self.all_odds
 
     def _vote_plainly(self, counted: np.ndarray | None) -> np.ndarray:
@@ -145,7 +151,7 @@ class Posterior:
         highest = log_decoy.max(0)
         with np.errstate(under="ignore", divide="ignore"):
             self._decoy = np.exp(log_decoy - highest)
-            self._other_decoys = _sum_of_others(self._decoy)
+            self._other_decoys = self._sum_of_others(self._decoy)
             log_others = np.log(self._other_decoys) + (highest + block.per_sample(np.log(self.by_guess)))
         return log_prior + log_others + block.per_sample(self.is_label * np.log1p(self.by_truth / self.by_guess))
 
@@ -155,7 +161,7 @@ class Posterior:
 
     def decoys(self) -> np.ndarray:
         """(M, n) the probability that the candidate is the sample's decoy."""
-        return self._decoy * _sum_of_others(self._tricky_per_decoy)
+        return self._decoy * self._sum_of_others(self._tricky_per_decoy)
 
     def at_label(self, values: np.ndarray) -> np.ndarray:
         """(M, n) to (v,), with 0 where the label is no candidate."""
@@ -170,13 +176,13 @@ class Posterior:
         belief += block.per_vote(self.plain) / self.likelihood
         return belief / belief.sum(0)
 
-
-def _sum_of_others(values: np.ndarray) -> np.ndarray:
-    """For each row, the sum of all other rows. Subtracting from the total would lose them beside a large one."""
-    sums, later = np.zeros_like(values), values[-1].copy()
-    for row in range(1, len(values)):
-        np.add(sums[row - 1], values[row - 1], out=sums[row])
-    for row in range(len(values) - 2, -1, -1):
-        sums[row] += later
-        later += values[row]
-    return sums
+    def _sum_of_others(self, values: np.ndarray) -> np.ndarray:
+        """For each candidate, the other classes' sum. Subtracting from the total would lose it beside a large one."""
+        sums, later = np.zeros_like(values), values[-1].copy()
+        for row in range(1, len(values)):
+            np.add(sums[row - 1], values[row - 1], out=sums[row])
+        for row in range(len(values) - 2, -1, -1):
+            sums[row] += later
+            later += values[row]
+        sums[-1] += values[-1] * (1 - self.one_class[-1])
+        return sums

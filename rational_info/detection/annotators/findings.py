@@ -1,17 +1,20 @@
 """Reasons to distrust a consensus."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
-from rational_info.detection.annotators.ballots import Ballots, Block
+from rational_info.detection.annotators.ballots import Ballots, Block, agreement
 from rational_info.detection.annotators.votes import LONG_FORM
-from rational_info.detection.findings import _listed as listed, check_health
+from rational_info.detection.findings import _listed, check_health
 
 _ENOUGH = 30
 
 
 def check_consensus(ballots: Ballots, blocks: list[Block], annotators: pd.DataFrame, prior: np.ndarray) -> list[str]:
-    findings = [_check_votes(ballots, blocks), _check_annotators(annotators, prior)]
+    informative = annotators[(annotators["votes"] >= _ENOUGH) & (annotators["bits"] > -0.3 * prior @ np.log2(prior))]
+    findings = [_check_votes(ballots, blocks, len(informative) > 0), _check_contrary(informative)]
     if ballots.has_model:
         findings.append(_check_model(ballots, blocks))
     elif unvoted := np.count_nonzero(np.diff(ballots.votes.starts) == 0):
@@ -22,7 +25,7 @@ def check_consensus(ballots: Ballots, blocks: list[Block], annotators: pd.DataFr
     return [finding for finding in findings if finding]
 
 
-def _check_votes(ballots: Ballots, blocks: list[Block]) -> str | None:
+def _check_votes(ballots: Ballots, blocks: list[Block], anyone_informs: bool) -> str | None:
     compared = np.count_nonzero(np.diff(ballots.votes.starts) > 1)
     if compared < min(_ENOUGH, len(ballots.probs) / 2):
         basis = "the model alone" if ballots.has_model else "assumption"
@@ -33,30 +36,23 @@ def _check_votes(ballots: Ballots, blocks: list[Block]) -> str | None:
     frequencies = ballots.votes.frequencies
     if frequencies.max() > 1 - len(frequencies) / len(ballots.votes.label):
         return None  # the votes are all but unanimous, by chance or not
-    chance, agreement = float(frequencies @ frequencies), _agreement(blocks)
-    if agreement - chance < 0.05 * (1 - chance):
+    chance, observed = float(frequencies @ frequencies), agreement(blocks)
+    if not anyone_informs and observed - chance < 0.05 * (1 - chance):
         return (
-            f"Two votes on a sample agree {agreement:.0%} of the time, and would by chance {chance:.0%}. Check that "
+            f"Two votes on a sample agree {observed:.0%} of the time, and would by chance {chance:.0%}. Check that "
             f"each row is one sample and that all annotators use the same labels. {LONG_FORM}"
         )
     return None
 
 
-def _agreement(blocks: list[Block]) -> float:
-    """The share of the pairs of votes on one sample that agree."""
-    counts = np.concatenate([np.bincount(block.sample) for block in blocks])
-    pairs = float(counts @ (counts - 1))
-    return sum(float((block.agreeing - 1).sum()) for block in blocks) / pairs if pairs else 1.0
-
-
-def _check_annotators(table: pd.DataFrame, prior: np.ndarray) -> str | None:
-    entropy = -prior @ np.log2(prior)
-    contrary = (table["votes"] >= _ENOUGH) & (table["accuracy"] < 0.25) & (table["bits"] > 0.3 * entropy)
-    if not contrary.any():
+def _check_contrary(informative: pd.DataFrame) -> str | None:
+    names = [str(name) for name in informative.index[informative["accuracy"] < 0.25]]
+    if not names:
         return None
+    who = f"{'annotator' if len(names) == 1 else 'annotators'} {_listed(np.arange(len(names)), names)}"
     return (
-        f"The votes of {listed(np.flatnonzero(contrary), [repr(name) for name in table.index])} are mostly wrong but "
-        "in a regular way, and were read accordingly. Check whether they number or name the classes differently."
+        f"The votes of {who} are mostly wrong but in a regular way, and were read accordingly. "
+        "Check whether they number or name the classes differently."
     )
 
 
@@ -64,10 +60,11 @@ def _check_model(ballots: Ballots, blocks: list[Block]) -> str | None:
     evidence, names = ballots.evidence, ballots.votes.classes.names
     if len(evidence.labels) < _ENOUGH or np.count_nonzero(evidence.label_counts) < 2:
         return None
-    health = check_health(evidence, evidence.label_counts, names)
+    voted = replace(evidence, labels=ballots.some_votes)
+    health = check_health(voted, voted.label_counts, names)
     if (health.column_class != np.arange(len(names))).any():
         return (
-            f"The prediction columns seem to be in the order {listed(health.column_class, names)}. "
+            f"The prediction columns seem to be in the order {_listed(health.column_class, names)}. "
             "Reorder the columns, or name them with classes=."
         )
     if not health.judged.any():
@@ -77,7 +74,7 @@ def _check_model(ballots: Ballots, blocks: list[Block]) -> str | None:
         )
     disputed = np.count_nonzero(evidence.likeliest() != evidence.labels)
     # Two wrong votes outvote the truth about this often, and a model that never saw them would object.
-    outvoted = len(evidence.labels) * (1 - _agreement(blocks)) ** 2 / 50
+    outvoted = len(evidence.labels) * (1 - agreement(blocks)) ** 2 / 50
     if disputed == 0 and outvoted > 3:
         return (
             "The predictions look memorized: they never dispute the majority, though the annotators often differ. "

@@ -6,23 +6,25 @@ from itertools import islice
 
 import numpy as np
 
-from rational_info.detection.annotators.ballots import Ballots, Block
+from rational_info.detection.annotators.ballots import Ballots, Block, agreement
 from rational_info.detection.annotators.crowd import Confusions, Crowd, Posterior
 
 # The share of the learning blocks that each round reads, and the fewest.
 _SHARES = (1 / 8,) * 10 + (1 / 4, 1 / 2, 1)
 _FEWEST_BLOCKS = 3
 _VOTES_PER_CELL = 100
-_LEAST_COUNTED = 0.01
+# Faint beliefs are not counted, or two samples could talk each other into a confusion that nobody has.
+_LEAST_COUNTED = 0.2
 
 # Priors: what a parameter starts from, then its deviation or the number of observations that the start is worth.
 _SLOPES, _SLOPE_DEVIATION = np.array([1.2, 0], np.float32), 0.5
-_BIAS_DEVIATION = 0.3
+_BIAS_DEVIATION, _BIAS_DEVIATION_WITHOUT_MODEL = 0.3, 1.0
 _BLINDNESS, _BLINDNESS_WEIGHT = 0.01, 50
 _MANNERS, _MANNER_WEIGHT = np.array([0.8, 0.08, 0.04, 0.08]), 8
 _LOG_SMOOTHING, _SMOOTHING_DEVIATION = 3.5, 1.2
 _DECOY_ODDS, _DECOY_WEIGHT = np.array([0.3, 0.1], np.float32), 3
 _GULLIBILITY, _GULLIBILITY_WEIGHT = 0.35, 20
+_MOST_GULLIBLE = 0.5
 _DAMPING = 0.7
 
 
@@ -40,27 +42,33 @@ class Fit:
 
 def fit_crowd(ballots: Ballots) -> Fit:
     """Learn from as many samples as the confusion matrices can use, and from few of those in the first rounds."""
-    shape = annotators, classes = len(ballots.votes.annotators), ballots.classes
-    wanted = len(ballots.parts) * _VOTES_PER_CELL * annotators * classes // len(ballots.votes.label)
-    blocks = list(islice(ballots.blocks(), max(wanted, 4 * _FEWEST_BLOCKS)))
-    none = np.empty(0, np.int64)
-    crowd = Crowd(
-        slopes=_SLOPES,
-        bias=np.zeros(classes),
-        blindness=_BLINDNESS,
-        manners=np.tile(_MANNERS[:, None], annotators).astype(np.float32),
-        smoothing=np.full(annotators, np.exp(_LOG_SMOOTHING), np.float32),
-        decoy_odds=_DECOY_ODDS,
-        gullibility=np.full(annotators, _GULLIBILITY, np.float32),
-        confusions=Confusions(none, none, none, none, shape),
-    )
+    wanted = _VOTES_PER_CELL * len(ballots.votes.annotators) * ballots.classes / len(ballots.votes.label)
+    blocks = list(islice(ballots.blocks(), max(int(wanted * len(ballots.parts)), 4 * _FEWEST_BLOCKS)))
+    crowd = _first_guess(ballots, blocks)
     counted: list[np.ndarray | None] = [None] * len(blocks)
     for share in _SHARES:
         expected = Expectations(crowd)
         for number, block in enumerate(blocks[: max(round(share * len(blocks)), _FEWEST_BLOCKS)]):
             counted[number] = expected.add(Posterior(crowd, block, counted[number]))
-        crowd = expected.maximize(ballots.votes.frequencies)
+        crowd = expected.maximize(_BIAS_DEVIATION if ballots.has_model else _BIAS_DEVIATION_WITHOUT_MODEL)
     return Fit(crowd, blocks, counted)
+
+
+def _first_guess(ballots: Ballots, blocks: list[Block]) -> Crowd:
+    """Annotators who are all alike, and about as accurate as their agreement suggests."""
+    shape = annotators, classes = len(ballots.votes.annotators), ballots.classes
+    error, none = 0.8 * min(0.4, 1 - float(agreement(blocks)) ** 0.5), np.empty(0, np.int64)
+    manners = np.array([1 - error, 0.4 * error, 0.2 * error, 0.4 * error], np.float32)
+    return Crowd(
+        slopes=_SLOPES,
+        bias=np.zeros(classes) if ballots.has_model else np.log(ballots.votes.frequencies * classes, dtype=float),
+        blindness=_BLINDNESS,
+        manners=np.tile(manners[:, None], annotators),
+        smoothing=np.full(annotators, np.exp(_LOG_SMOOTHING), np.float32),
+        decoy_odds=_DECOY_ODDS * error * (5 if ballots.has_model else 1.5),  # a few votes alone cannot reveal decoys
+        gullibility=np.full(annotators, _GULLIBILITY, np.float32),
+        confusions=Confusions(none, none, none, none, shape),
+    )
 
 
 class Expectations:
@@ -100,6 +108,10 @@ class Expectations:
         self.slope_curvature += scores @ scores.T
         spread = np.maximum(posterior.calibrated * (1 - posterior.calibrated), change**2)
         self.bias_score += predicted.class_sums(change), predicted.class_sums(spread)
+        if predicted.is_cut:  # the last candidate's score is shared among the classes that it stands for
+            for row, values in enumerate([change[-1], posterior.calibrated[-1]]):
+                each = np.broadcast_to(values / posterior.weight_of_rest, change.shape)
+                self.bias_score[row] += np.exp(self.crowd.bias) * (each[0].sum() - predicted.class_sums(each))
         self.samples += change.shape[1]
         self.blind += float(blind.sum())
 
@@ -119,22 +131,23 @@ class Expectations:
         drawn, open_to = decoys / posterior.decoy_odds, posterior.belief / posterior.all_odds
         for number, source in enumerate([posterior.plausible, posterior.even]):
             self.decoys[number] += (drawn * source).sum() * self.crowd.decoy_odds[number]
-            self.decoy_chances[number] += (open_to * (1 - source)).sum()
+            self.decoy_chances[number] += (open_to * (1 - source * posterior.one_class)).sum()
 
     def _by_annotator(self, block: Block, *values: np.ndarray) -> list[np.ndarray]:
         return [np.bincount(block.annotator, each, len(self.crowd.smoothing)) for each in values]
 
-    def maximize(self, frequencies: np.ndarray) -> Crowd:
+    def maximize(self, bias_deviation: float) -> Crowd:
         crowd = self.crowd
         annotator, label, truth, weight = map(np.concatenate, zip(*self.cells, strict=True))
         self.cells.clear()
+        decoy_odds = (self.decoys + _DECOY_WEIGHT) / (self.decoy_chances + _DECOY_WEIGHT / _DECOY_ODDS)
         return Crowd(
             slopes=self._slopes().astype(np.float32),
-            bias=self._bias(frequencies),
+            bias=self._bias(bias_deviation),
             blindness=(self.blind + _BLINDNESS_WEIGHT * _BLINDNESS) / (self.samples + _BLINDNESS_WEIGHT),
             manners=self._manners().astype(np.float32),
             smoothing=self._smoothing().astype(np.float32),
-            decoy_odds=np.float32((self.decoys + _DECOY_WEIGHT) / (self.decoy_chances + _DECOY_WEIGHT / _DECOY_ODDS)),
+            decoy_odds=decoy_odds.astype(np.float32),
             gullibility=self._gullibility().astype(np.float32),
             confusions=Confusions(annotator, label, truth, weight, (len(crowd.smoothing), len(crowd.bias))),
         )
@@ -144,12 +157,11 @@ class Expectations:
         pull = self.slope_score - precision * (slopes - _SLOPES)
         return slopes + _DAMPING * np.linalg.solve(self.slope_curvature + precision * np.eye(2), pull).clip(-0.5, 0.5)
 
-    def _bias(self, frequencies: np.ndarray) -> np.ndarray:
-        (score, curvature), precision = self.bias_score, _BIAS_DEVIATION**-2
-        # The classes that are no candidates have one score between them, and a bias of 0: the mean.
-        pull = score - score.sum() * frequencies - precision * self.crowd.bias
+    def _bias(self, bias_deviation: float) -> np.ndarray:
+        (score, curvature), precision = self.bias_score, bias_deviation**-2
+        pull = score - precision * self.crowd.bias
         bias = self.crowd.bias + _DAMPING * (pull / (curvature + precision)).clip(-1, 1)
-        return bias - bias.mean()
+        return (bias - bias.mean()).clip(-10, 10)
 
     def _manners(self) -> np.ndarray:
         """Each annotator's are drawn towards the typical annotator's."""
@@ -163,14 +175,14 @@ class Expectations:
         current = np.log(self.crowd.smoothing)
         pull, share = current * curvature + score, 1 / (curvature + precision)
         typical = (pull @ share + _LOG_SMOOTHING) / (curvature @ share + 1)
-        return np.exp(current + (share * (pull + precision * typical) - current).clip(-1, 1))
+        return np.exp(current + _DAMPING * (share * (pull + precision * typical) - current).clip(-1.5, 1.5)).clip(min=1)
 
     def _gullibility(self) -> np.ndarray:
         """The crowd as a whole may not prefer decoys, or they and the true classes could trade places."""
         deceived, picks, weight = self.picks[1], self.picks.sum(0), _GULLIBILITY_WEIGHT
-        typical = min(0.5, (deceived.sum() + weight * _GULLIBILITY) / (picks.sum() + weight))
+        typical = min(_MOST_GULLIBLE, (deceived.sum() + weight * _GULLIBILITY) / (picks.sum() + weight))
         each = (deceived + weight * typical) / (picks + weight)
-        return each * min(1, 0.5 / np.average(each, weights=picks + 1e-9))
+        return each * min(1, _MOST_GULLIBLE / np.average(each, weights=picks + 1e-9))
 
 
 def _dots(left: np.ndarray, right: np.ndarray) -> np.ndarray:

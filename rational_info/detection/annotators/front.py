@@ -71,7 +71,7 @@ def _combine(votes: Votes, predictions: Predictions | None) -> Consensus:
     # The one array of this size holds the predictions, until each block's belief takes their place.
     view = np.empty((len(votes.ids), len(votes.classes)), np.float32)
     if predictions is None:
-        view[:] = votes.frequencies
+        view[:] = 1 / view.shape[1]
     else:
         for part in predictions.parts():
             view[part] = predictions.read(part, np.zeros(len(view[part]), int))[0].T
