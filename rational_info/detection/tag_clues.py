@@ -6,12 +6,12 @@ import numpy as np
 from scipy.special import expit, logit
 
 from rational_info.detection.tag_counts import Counts, squashed, total
-from rational_info.detection.tag_noise import Curves, calibration, fit_curves
+from rational_info.detection.tag_noise import Curves, calibrated, fit_curves
 
 CLUES = ("constant", "likeliest log odds", "sharpest log odds", "margin in the prediction", "labelled with the tag")
 # A model trained on noisy labels for long enough predicts them well as they are, so that "no noise" fits too.
 # A cost for doubt finds the other reading, in which a cluster of like scores shares its true tag.
-_DOUBT_COST = 0.15
+_DOUBT_COST = 0.1
 
 
 class TagFit(NamedTuple):
@@ -23,8 +23,7 @@ class TagFit(NamedTuple):
 
     @classmethod
     def of(cls, counts: Counts) -> "TagFit":
-        scale, shift = calibration(counts.merged())
-        counts = counts._replace(scores=scale * counts.scores + shift)
+        counts = calibrated(counts)
         sharpest = fit_curves(merged := counts.merged(), _DOUBT_COST)
         return cls(counts, fit_curves(merged, 0, sharpest), sharpest)
 
