@@ -138,7 +138,7 @@ class TrainerInformationCallback(TrainerCallback):
             return step(model, inputs, *args, **kwargs)
 
     def _evaluate(self, trainer: Trainer, loop: Callable, /, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
-        prefix, fit = kwargs.get("metric_key_prefix", "eval"), self._fit
+        prefix, fit = kwargs.get("metric_key_prefix", "eval"), self._fit if trainer.is_in_train else None
         name = "eval_train" if prefix == "train" else prefix
         stage = fit and fit.begin_evaluation(name, getattr(dataloader, "dataset", None))
         if stage is None:

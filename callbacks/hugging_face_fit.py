@@ -61,9 +61,9 @@ class Fit:
 
     def save(self, checkpoint: str) -> None:
         """Where the records are and how far they have come, with the rows of an unfinished epoch."""
-        unfinished = {} if self.train.open_epoch is None else self.train.open_state_dict()
-        if self._run.writes:
-            with self._run.doubts.instead_of_errors("train", Reason.NOT_SAVED):
+        with self._run.doubts.instead_of_errors("train", Reason.NOT_SAVED):
+            unfinished = {} if self.train.open_epoch is None else self.train.open_state_dict()
+            if self._run.writes:
                 stages = {name: stage.state_dict() for name, stage in self.stages.items()}
                 stages["train"] |= unfinished
                 best = {name: each.best for name, each in self._memorization.items()}

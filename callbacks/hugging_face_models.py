@@ -11,13 +11,15 @@ from transformers import PreTrainedModel
 
 from rational_info.callbacks.doubts import Doubt, Reason
 from rational_info.labels.information import label_information
-from rational_info.recording.batch import IGNORED
+from rational_info.recording.batch import IGNORED, Task
+
+_MULTILABEL = "multi_label_classification"
 
 
 class Prediction(NamedTuple):
     logits: Tensor  # (N, K) or (N, K, T)
     target: Tensor
-    task: str = "multiclass"
+    task: Task = "multiclass"
     first_place: int = 0  # where in the batch's labels the first of the target stands
 
 
@@ -61,11 +63,12 @@ class Head:
         if self._is_causal is None:
             # The model's own loss has the last word: the decoders cut from BART and its kin expect shifted inputs.
             fits = [_explains(loss, logits, target, given.get("num_items_in_batch")) for target in (aligned, shifted)]
-            self._is_causal = fits[1] if fits[0] != fits[1] else self._is_built_causal(given, labels)
+            self._is_causal = fits[1] if fits[0] != fits[1] else self._is_built_causal(given, labels, logits.shape[1])
         return Prediction(logits, shifted if self._is_causal else aligned, first_place=self._is_causal - prompt)
 
-    def _is_built_causal(self, given: Mapping, labels: Tensor) -> bool:
-        if self._core is not None and self._core.get_output_embeddings() is not None:
+    def _is_built_causal(self, given: Mapping, labels: Tensor, classes: int) -> bool:
+        vocabulary = None if self._core is None else self._core.get_output_embeddings()
+        if vocabulary is not None and getattr(vocabulary, "out_features", classes) == classes:
             return self._core.can_generate() and not self.is_encoder_decoder
         # With a head of the user's own, labels that repeat the input can only be meant for the position before.
         tokens = given.get("input_ids")
@@ -73,9 +76,6 @@ class Head:
             return False
         has_label = labels != IGNORED
         return bool(has_label.any() and torch.equal(labels[has_label], tokens.to(labels)[has_label]))
-
-
-_MULTILABEL = "multi_label_classification"
 
 
 def _unsupported(why: str) -> Doubt:

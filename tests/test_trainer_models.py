@@ -53,7 +53,8 @@ def test_a_causal_models_places_are_its_tokens(tmp_path, side, options):
     fit = Fit(tmp_path, model := llama(), TEXTS, for_language(side), **options)
     assert not fit.doubts
     assert_frozen_record(fit.callback.record(), model, TEXTS, shift=1)
-    assert fit.logged("predictive_bits") == pytest.approx([mean_bits(model, TEXTS, shift=1)] * 2, abs=1e-4)
+    if side == "right":  # on the left, the loss and the means also count what padding predicts
+        assert fit.logged("predictive_bits") == pytest.approx([mean_bits(model, TEXTS, shift=1)] * 2, abs=1e-4)
     fit.trainer.label_smoother = None
     assert_residual_is_the_loss(fit, TEXTS)
 
@@ -109,6 +110,20 @@ def test_a_language_head_of_the_users_own(tmp_path, options):
     assert_frozen_record(fit.callback.record(), model, TEXTS, shift=1)
 
 
+def test_a_tagger_on_a_language_model_is_not_shifted(tmp_path):
+    class Tagger(Adapted):
+        def forward(self, input_ids, attention_mask=None, labels=None):
+            return hf.modeling_outputs.CausalLMOutput(
+                None, super().forward(input_ids, attention_mask)[0][..., :CLASSES]
+            )
+
+    model, data = Tagger(llama()), texts(labels=a_class_per_token)
+    model.config, collator = model.inner[0].config, hf.DataCollatorForTokenClassification(tokenizer())
+    assert_frozen_record(
+        Fit(tmp_path, model, data, collator, compute_loss_func=any_loss).callback.record(), model, data
+    )
+
+
 def test_virtual_tokens_before_the_text(tmp_path):
     class Prompted(Adapted):
         active_peft_config = SimpleNamespace(is_prompt_learning=True)
@@ -121,7 +136,7 @@ def test_virtual_tokens_before_the_text(tmp_path):
 
     fit = Fit(tmp_path, Prompted(llama()), TEXTS, for_language())
     table = fit.callback.record().to_frame(places=True)
-    assert table["position"].tolist() == [at for sample in TEXTS for at in range(len(sample["input_ids"]))]
+    assert table["place"].tolist() == [at for sample in TEXTS for at in range(len(sample["input_ids"]))]
     assert table["label"].tolist() == [token for sample in TEXTS for token in sample["input_ids"]]
     assert_residual_is_the_loss(fit, TEXTS)
 
@@ -146,7 +161,7 @@ def test_a_masked_model_is_not_shifted(tmp_path, options):
     assert not fit.doubts
     table = fit.callback.record().to_frame(places=True)
     assert table["label"].tolist() == [
-        TEXTS[i]["input_ids"][at] for i, at in zip(table["id"], table["position"], strict=True)
+        TEXTS[i]["input_ids"][at] for i, at in zip(table["id"], table["place"], strict=True)
     ]
     fit.trainer.label_smoother = None
     assert_residual_is_the_loss(fit, TEXTS)

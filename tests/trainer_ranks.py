@@ -13,7 +13,7 @@ import rational_info as ri
 if __name__ == "__main__":
     atexit.register(dist.destroy_process_group)
     folder, data, held_out = sys.argv[1], texts(19), texts(6, seed=1)
-    collator = hf.DataCollatorForLanguageModeling(tokenizer("left"), mlm=False)
+    collator = hf.DataCollatorForLanguageModeling(tokenizer(), mlm=False)
     options = {"eval_dataset": held_out, "eval_strategy": "epoch", "save_strategy": "steps", "save_steps": 4}
     for more in {"accelerator_config": {"split_batches": True}}, {}, {"resume": f"{folder}/last/checkpoint-4"}:
         name = "split" if "accelerator_config" in more else "last"

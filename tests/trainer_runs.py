@@ -47,7 +47,7 @@ def tokenizer(side="right"):
 
 
 def texts(size=21, seed=0, labels=None):
-    """Samples of several lengths, with a column that the model does not take. `labels` is given a generator and the tokens."""
+    """Samples of several lengths, with a column that no model takes. `labels` gets a generator and the tokens."""
     generator = np.random.default_rng(seed)
     rows = [generator.integers(3, VOCABULARY, generator.integers(3, 9)).tolist() for _ in range(size)]
     return [
@@ -107,7 +107,7 @@ def assert_frozen_record(record, model, data, shift=0, whole=True):
     if record.places is not None:
         table = record.to_frame(places=True)
         wanted = {(index, at): value for index in record.ids.tolist() for at, value in expected[index].items()}
-        assert list(zip(table["id"], table["position"], strict=True)) == list(wanted)
+        assert list(zip(table["id"], table["place"], strict=True)) == list(wanted)
         assert table["label"].tolist() == [data[i].get("labels", data[i]["input_ids"])[at] for i, at in wanted]
         np.testing.assert_allclose(table["predictive"], list(wanted.values()), atol=1e-3)
 
