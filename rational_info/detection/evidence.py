@@ -2,16 +2,12 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 
 from rational_info.detection.inputs import count_labels
 from rational_info.detection.predictions import Predictions
-
-if TYPE_CHECKING:
-    from rational_info.recording.record import Record
 
 _FEW_CLASSES = 32
 _CANDIDATES = 10
@@ -81,18 +77,6 @@ class Evidence:
 def best_candidate(candidates: np.ndarray, scores: np.ndarray) -> np.ndarray:
     """The class with each sample's highest score, the lowest class among equals. Much quicker than `argmax(0)`."""
     return ((scores == scores.max(0)) * (candidates.astype(np.int32) - 2**30)).min(0) + 2**30
-
-
-def recorded_evidence(record: "Record") -> Evidence:
-    """A record's averaged predictions, which it has cut down already."""
-    classes, probs = record.num_classes, record.probabilities.T
-    if record.top_classes is None:
-        candidates, mass = np.arange(classes)[:, None], probs.sum(1, dtype=np.float64)
-    else:
-        candidates = record.top_classes.T
-        mass = np.bincount(candidates.ravel(), probs.ravel(), classes) + record.remaining_mass.sum() / classes
-    log_label = (record.predictive - record.total) * np.float32(np.log(2))
-    return Evidence(record.labels, candidates, probs, record.remaining_mass, log_label, mass / len(record))
 
 
 def gather_evidence(labels: np.ndarray, predictions: Predictions, rows: np.ndarray | None = None) -> Evidence:

@@ -9,6 +9,7 @@ from scipy.sparse.csgraph import connected_components, min_weight_full_bipartite
 from rational_info.detection.evidence import Evidence
 
 _SCARCE = 5
+_LIFT = 2
 _NAMES_SHOWN = 20
 
 
@@ -44,7 +45,8 @@ def check_health(sample: Evidence, label_counts: np.ndarray, names: list[str]) -
     if one_class or (uninformative and _is_uninformative(reordered)):
         column_class = np.arange(sample.classes)
     moved = column_class != np.arange(sample.classes)
-    judged, disputed = ~silent & ~moved, np.mean(predicted != sample.labels)
+    unlearned = _unlearned(sample, predicted) & ~silent & ~moved
+    judged, disputed = ~silent & ~moved & ~unlearned, np.mean(predicted != sample.labels)
 
     if moved.any():
         order = f"in the order {_listed(column_class, names)}"
@@ -83,6 +85,11 @@ def check_health(sample: Evidence, label_counts: np.ndarray, names: list[str]) -
             f"The predictions are all zero for {_classes(silent, names)}, so those labels were not judged. "
             "Use a model that was trained on every class."
         )
+    if unlearned.any() and judged.any():
+        findings.append(
+            f"The model has only begun to learn {_classes(unlearned, names)}, and hardly ever predicts it, so those "
+            "labels were not judged. Train it further, or give rare classes more weight."
+        )
     if (scarce := (label_counts > 0) & (label_counts < _SCARCE)).any():
         findings.append(
             f"Scarce classes: there are fewer than {_SCARCE} samples of {_classes(scarce, names)}, "
@@ -95,6 +102,23 @@ def _is_uninformative(sample: Evidence) -> bool:
     """Whether the labels get no more probability on their own rows than chance would give them."""
     gain = sample.label_probs() - sample.mean_prediction()[sample.labels]
     return bool(gain.mean() < 1e-6 or (gain.mean() < 0.05 and gain.sum() < 2 * np.linalg.norm(gain)))
+
+
+def _unlearned(sample: Evidence, predicted: np.ndarray) -> np.ndarray:
+    """(K,) the classes that the model hardly predicts, though it tells their labels from others predicted alike.
+
+    Stray labels of a class that is all but absent are not told apart, and stay open to judgement.
+    """
+    counts, classes = sample.label_counts, sample.classes
+    favoured = np.bincount(predicted, minlength=classes)
+    if not (rare := (counts >= _SCARCE) & (favoured < 0.1 * counts)).any():
+        return rare
+    left_out = sample.rest / max(classes - len(sample.probs), 1)
+    pairs = [np.broadcast_to(each, sample.probs.shape).ravel() for each in (predicted, sample.candidates)]
+    mass = csr_array(((sample.probs - left_out).ravel(), pairs), shape=(classes, classes))
+    usual = (mass[predicted, sample.labels] + np.bincount(predicted, left_out)[predicted]) / favoured[predicted]
+    stands_out = np.bincount(sample.labels, sample.label_probs() > _LIFT * usual, classes)
+    return rare & (stands_out > 0.6 * counts)
 
 
 def _likely_column_order(labels: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:

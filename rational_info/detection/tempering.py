@@ -127,4 +127,6 @@ class Temperature:
         log_sizes = np.log(sizes, dtype=np.float32)[:, None]
         scores = np.log(probs.clip(np.float32(self.floor), np.float32(1))) * np.float32(self.power)
         log_probs = log_softmax(scores + log_sizes) - log_sizes
-        return Tempered(evidence.classes, evidence.labels.clip(min=0), candidates, log_sizes, log_probs, self.is_guarded)
+        return Tempered(
+            evidence.classes, evidence.labels.clip(min=0), candidates, log_sizes, log_probs, self.is_guarded
+        )

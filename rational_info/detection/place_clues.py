@@ -1,0 +1,157 @@
+"""The clues of tokens and pixels. A label in doubt gets its own; the plainly right ones share a few columns."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit, logit
+
+from rational_info.detection.assessment import fitted_size
+from rational_info.detection.clues import CLUES, Judge, in_threads, squashed
+from rational_info.detection.evidence import Evidence
+from rational_info.detection.experience import Experience
+from rational_info.detection.inputs import UNLABELLED, slices
+from rational_info.detection.layout import Layout
+from rational_info.detection.neighbours import NEIGHBOUR_CLUES, Neighbourhood
+from rational_info.detection.screening import Screen
+
+PLACE_CLUES = (*CLUES, "log odds as a sample by itself", *NEIGHBOUR_CLUES, "clear disputes in the same sample")
+PLACE_SIGNS = (
+    "clear disputes stand alone",
+    "clear disputes go against their neighbours",
+    "clear disputes border on their own label",
+    "clear disputes' neighbours are disputed",
+    "disputes stand alone",
+    "disputes that the noise model upholds",
+    "disputes that are clear",
+    "commonest label",
+    "neighbours depend on each other",
+)
+# A label is plainly right if it leads by this many nats on the common scale. Those share cells by their lead.
+_PLAIN_LEAD, _CELLS_A_NAT, _PLAIN_CELLS, _SEEN_A_CELL = 1.5, 2, 32, 64
+_UNJUDGED, _FIRST_OWN = _PLAIN_CELLS, _PLAIN_CELLS + 1
+_CLEAR = 1.0
+_JUDGED_AT_A_TIME = 1 << 15
+
+
+class PlaceClues(NamedTuple):
+    """The arguments of a `Belief`, its signs, and for each label the alternative and its probability if wrong."""
+
+    clues: np.ndarray
+    tied: np.ndarray
+    cells: np.ndarray
+    company: np.ndarray
+    signs: np.ndarray
+    alternative: np.ndarray
+    share: np.ndarray
+    findings: list[str]
+
+
+def examine_places(
+    screen: Screen, gather: Callable[[np.ndarray], Evidence], layout: Layout, label_counts: np.ndarray, names: list[str]
+) -> PlaceClues:
+    """`gather` gives the evidence in some ascending rows. This uses up the screen."""
+    fitted, pool = screen.samples(fitted_size(label_counts), screen.predicted_counts())
+    judge = Judge(replace(gather(fitted), class_mass=screen.class_mass), fitted, label_counts, names)
+    screen.margin[:] *= judge.temperature.power
+    neighbourhood = Neighbourhood(screen, layout, pool, label_counts)
+    alone = Experience.load("held-out").hypotheses(judge.signs)
+    cells, doubted = _sort_into_cells(screen, judge.health.judged)
+    clues = np.zeros((len(PLACE_CLUES) + 1, _FIRST_OWN + len(doubted)), np.float16)
+    company, tied = np.ones(clues.shape[1], np.float32), np.zeros(clues.shape[1], bool)
+    share = np.zeros(len(cells), np.float16)
+
+    def read(rows: np.ndarray) -> tuple[np.ndarray, ...]:
+        found = judge(gather(rows), rows)
+        around = neighbourhood.of(rows, found)
+        own = np.vstack([found.clues[:-1], squashed(alone.log_odds(found.clues)), around.clues])
+        return own, around.company, found.tied, found.alternative, found.share
+
+    def enter(part: slice) -> None:
+        rows, at = doubted[part], slice(_FIRST_OWN + part.start, _FIRST_OWN + part.stop)
+        clues[:-2, at], company[at], tied[at], screen.rival[rows], share[rows] = read(rows)
+
+    in_threads(enter, _whole_samples(doubted, layout))
+    seen = _some_of_each_cell(pool[cells[pool] < _UNJUDGED], cells)
+    if len(seen):
+        clues[:-2, :_UNJUDGED] = _cell_means(read(seen)[0], cells[seen])
+    clues[-1, _UNJUDGED] = 1
+    company[:_FIRST_OWN] = _typical_region(clues[1, _FIRST_OWN:], company[_FIRST_OWN:])
+    _enter_sample_clue(clues[-2, _FIRST_OWN:], clues[1, _FIRST_OWN:] > _CLEAR, doubted, screen.labels, layout)
+    if len(judge.fitted) < len(fitted):
+        judge.health.rename(screen.rival, screen.labels)
+    signs = _signs(clues[:, _FIRST_OWN :: 1 + len(doubted) // 200_000], label_counts, neighbourhood.dependence)
+    return PlaceClues(clues, np.flatnonzero(tied), cells, company, signs, screen.rival, share, judge.health.findings)
+
+
+def _sort_into_cells(screen: Screen, judged: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each label's cell, and the rows in doubt, which have one each."""
+    cells = np.empty(len(screen.labels), np.int32 if len(screen.labels) < 2**31 - _FIRST_OWN else np.int64)
+    doubted, count, judged = [], _FIRST_OWN, np.append(judged, False)
+    for part in slices(len(cells)):
+        beyond, is_judged = -_PLAIN_LEAD - screen.margin[part], judged.take(screen.labels[part])
+        cells[part] = np.where(is_judged, (beyond * _CELLS_A_NAT).clip(0, _PLAIN_CELLS - 1), _UNJUDGED)
+        rows = part.start + np.flatnonzero(is_judged & (beyond < 0))
+        cells[rows], count = np.arange(count, count + len(rows)), count + len(rows)
+        doubted.append(rows)
+    return cells, np.concatenate(doubted)
+
+
+def _whole_samples(rows: np.ndarray, layout: Layout) -> list[slice]:
+    """Parts of the rows that cut through no sample."""
+    bounds = np.unique([*np.searchsorted(rows, layout.starts[layout.sample_of(rows[::_JUDGED_AT_A_TIME])]), len(rows)])
+    return list(map(slice, bounds[:-1], bounds[1:]))
+
+
+def _some_of_each_cell(rows: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    members = (rows[cells[rows] == cell] for cell in range(_PLAIN_CELLS))
+    return np.sort(np.concatenate([each[:: 1 + len(each) // _SEEN_A_CELL] for each in members]))
+
+
+def _cell_means(clues: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    filled, cell, counts = np.unique(cells, return_inverse=True, return_counts=True)
+    return np.array([np.interp(np.arange(_PLAIN_CELLS), filled, np.bincount(cell, clue) / counts) for clue in clues])
+
+
+def _typical_region(log_odds: np.ndarray, company: np.ndarray) -> float:
+    """The size of the region that a typical error lies in, which errors that leave no trace presumably share."""
+    step = 1 + len(company) // 200_000
+    return float(np.median(np.append(company[::step][log_odds[::step] > 0], 1)))
+
+
+def _enter_sample_clue(
+    clue: np.ndarray, is_clear: np.ndarray, rows: np.ndarray, labels: np.ndarray, layout: Layout
+) -> None:
+    """How many other clear disputes each row's sample has, against what its size would lead one to expect."""
+    ends = np.searchsorted(rows, layout.starts)
+    clear = np.diff(np.searchsorted(np.flatnonzero(is_clear), ends))
+    sizes = layout.count(labels != UNLABELLED)
+    expected = sizes * (clear.sum() + 1) / sizes.sum()
+    for part in slices(len(rows)):
+        sample = layout.sample_of(rows[part])
+        clue[part] = np.log((clear[sample] - is_clear[part] + 1) / (expected[sample] + 1)).clip(-5, 5)
+
+
+def _signs(clues: np.ndarray, label_counts: np.ndarray, dependence: float) -> np.ndarray:
+    """The `PLACE_SIGNS`, from the clues of the labels in doubt."""
+    clue = dict(zip(PLACE_CLUES, clues.astype(np.float64), strict=False))
+    log_odds, disputed = clue[CLUES[1]], 1.0 * (clue[CLUES[3]] > 0)
+    clear = expit(2 * (log_odds - 1.5)) * disputed
+
+    def mean(name: str, weights: np.ndarray) -> float:
+        return (clue[name] @ weights + 2 * clue[name].sum() / (len(weights) + 1)) / (weights.sum() + 2)
+
+    return np.array(
+        [
+            mean("no neighbour has the label", clear),
+            mean("neighbours fit the alternative better", clear),
+            mean("region borders on its own label", clear),
+            mean("neighbours' margin", clear),
+            mean("no neighbour has the label", disputed),
+            logit((expit(log_odds) @ disputed + 1) / (disputed.sum() + 2)),
+            logit(((log_odds > 2) @ disputed + 0.5) / (disputed.sum() + 1)),
+            logit(label_counts.max() / (label_counts.sum() + 1)),
+            np.log(dependence + 0.02),
+        ]
+    )
