@@ -2,9 +2,11 @@
 
     python -m benchmarks.callback time [--device cuda]
     python -m benchmarks.callback memory [--device cuda] [--epochs 100]
+    python -m benchmarks.callback places [--device cuda]
 
 `time` alternates fits with and without the callback. A step's time is that of a whole epoch over its steps, so it
 includes measuring, averaging and writing the record. `memory` runs a fit on a million samples in 1,000 classes.
+`places` times `Recorder` on tokens, pixels and tags, beside the loss's own forward and backward pass.
 """
 
 import argparse
@@ -156,13 +158,50 @@ def measure_memory(device, samples, classes, epochs, folder):
     print(f"Added once record() and save() have run too: {peak_megabytes() - before:,.0f} MB (target 1,000)")
 
 
+def compare_with_the_loss(device, folder, batches=4, epochs=3):
+    """The logits are random, so a sample's worst places change in every epoch, which costs the most."""
+    cases = {
+        "Tagging": ((32, 9, 48), "multiclass"),
+        "Language model": ((4, 50_257, 256), "multiclass"),
+        "Segmentation": ((8, 21, 256, 256), "multiclass"),
+        "Tags": ((256, 80), "multilabel"),
+        "Many tags": ((256, 20_000), "multilabel"),
+    }
+    print(
+        "| Task | Logits | Loss (ms a batch) | Recording (ms a batch) | Saved (bytes a sample) |\n|---|---|---|---|---|"
+    )
+    for name, (shape, task) in cases.items():
+        size, classes, *places = shape
+        if task == "multilabel":
+            target, loss = (torch.rand(shape, device=device) < 0.05).float(), nn.BCEWithLogitsLoss()
+        else:
+            target, loss = torch.randint(classes, (size, *places), device=device), nn.CrossEntropyLoss()
+        recorder, times = ri.Recorder(task=task), []
+        for _ in range(epochs):
+            is_text = len(places) == 1  # its classes are last in memory, and its loss is taken on flattened logits
+            logits = torch.randn((size, *places, classes) if is_text else shape, device=device, requires_grad=True)
+            count, started = max(batches, 2_000_000 // logits.numel()), now(logits.device)
+            for number in range(count):
+                recorder.update(torch.arange(size) + number * size, logits.mT if is_text else logits, target)
+            recorder.end_epoch()
+            recorded = now(logits.device)
+            for _ in range(count):
+                value = loss(logits.flatten(0, 1), target.flatten()) if is_text else loss(logits, target)
+                torch.autograd.grad(value, logits)
+            times.append([(now(logits.device) - recorded) / count, (recorded - started) / count])
+        recorder.record().save(path := Path(folder, "record.parquet"))
+        plain, recording = 1e3 * np.median(times, 0)
+        saved = path.stat().st_size / (count * size)
+        print(f"| {name} | {' × '.join(f'{n:,}' for n in shape)} | {plain:.2f} | {recording:.2f} | {saved:,.0f} |")
+
+
 def peak_megabytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("what", nargs="?", choices=["time", "memory"], default="time")
+    parser.add_argument("what", nargs="?", choices=["time", "memory", "places"], default="time")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--only", default="", help="time the models whose name has this text")
@@ -178,6 +217,8 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         if options.what == "time":
             compare_times(options.device, options.rounds, options.only, folder)
+        elif options.what == "places":
+            compare_with_the_loss(options.device, folder)
         else:
             measure_memory(options.device, options.samples, options.classes, options.epochs, folder)
 

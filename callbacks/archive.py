@@ -44,7 +44,7 @@ class Archive:
         if run.writes and self._saved == number:  # after a failed write, later parts would follow a gap
             with run.doubts.instead_of_errors(self.name, Reason.NOT_SAVED):
                 self.folder = self.folder or Folder.create(f"{run.directory}/{self.name}")
-                part = Part(number, epoch, uuid.uuid4().hex, visits, self.recorder.ledger.held_out)
+                part = Part(number, epoch, uuid.uuid4().hex, visits)
                 self.folder.write(part)
                 self._saved, self._token = number + 1, part.token
         return visits

@@ -1,6 +1,5 @@
 """Training, validation or test: steps go in, and at each epoch's end means and records come out."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,8 +38,8 @@ class Settings(NamedTuple):
     def new_metric(self, task: Task) -> LabelInformationMetric:
         return LabelInformationMetric(self.prior, task=task, sync_on_compute=False)
 
-    def new_recorder(self, held_out: bool) -> Recorder:
-        return Recorder(self.prior, task=self.task, held_out=held_out)
+    def new_recorder(self) -> Recorder:
+        return Recorder(self.prior, task=self.task)
 
 
 class Stage:
@@ -212,5 +211,5 @@ class Stage:
     def _archive(self, loader: Loader) -> Archive:
         if loader not in self.archives:
             name = self.name if loader == 0 else f"{self.name}_{'joined' if loader is None else loader}"
-            self.archives[loader] = Archive(name, partial(self._settings.new_recorder, self.name != "train"))
+            self.archives[loader] = Archive(name, self._settings.new_recorder)
         return self.archives[loader]

@@ -185,7 +185,6 @@ def test_pixels_are_recorded_under_their_image(name, tmp_path, device):
     expected = bits(logits, masks[:, 0].long().where(masks[:, 0] < 255, -100))
     for stage in "train", "val":
         record = ri.Record.load(fit.callback.folder(stage))
-        assert record.held_out == fit.callback.record(stage).held_out == (stage == "val")
         np.testing.assert_allclose(record.predictive, expected[:, 1:].mean((1, 2)), atol=1e-5)
         np.testing.assert_allclose(
             record.places.predictive, expected[record.places.sample, *record.places.position.T], atol=1e-5

@@ -138,7 +138,7 @@ def test_soft_labels_and_extreme_logits(device):
 
 
 def test_large_batches_in_half_precision_are_read_in_chunks(device, monkeypatch):
-    monkeypatch.setattr(selection, "_LOGITS_AT_A_TIME_CPU", 50_000)
+    monkeypatch.setattr(selection, "_AT_A_TIME_CPU", 50_000)
     logits, target = torch.randn(2, 80, 7000).bfloat16().mT, torch.randint(7000, (2, 80))
     places = record_of((logits, target), device=device).places
     np.testing.assert_allclose(places.predictive, bits(logits, target)[at(places)], atol=1e-4)

@@ -65,7 +65,7 @@ def test_an_epoch_that_has_memorized_its_tags_counts_for_little():
     assert record.epoch_weights[2] < 1e-6
 
 
-@pytest.mark.parametrize(("shape", "axes"), [((1000,), 1), ((1, 12, 12), 2), ((3, 8, 8), 3)])
+@pytest.mark.parametrize(("shape", "axes"), [((1100,), 1), ((1, 12, 12), 2), ((3, 8, 8), 3)])
 def test_many_tags_and_masks_are_places_with_two_classes(shape, axes, device):
     logits, target = 2 * torch.randn(5, *shape), torch.rand(5, *shape) < 0.1
     record = record_of((logits, target), device=device, task="multilabel")

@@ -21,8 +21,9 @@ if TYPE_CHECKING:
 
 def audit_record(record: "Record", classes: Any = None, prior: Any = "empirical") -> Audit:
     """What `Record.audit` does."""
-    # In a single epoch, each prediction is made before the model has seen that sample.
-    source: Source = "recorded" if len(record.epochs) > 1 and not record.held_out else "held-out"
+    # In a single epoch, each prediction is made before the model has seen that sample. A mean over several does
+    # better with the other prior, even on samples that were held out.
+    source: Source = "recorded" if len(record.epochs) > 1 else "held-out"
     if record.has_tags:
         return Audit(assess_tags(record.labels, record.probabilities, False, record.ids, classes, prior, -100, source))
     named = Classes.of(record.labels, record.num_classes, classes, ignore_index=-100)
@@ -30,7 +31,8 @@ def audit_record(record: "Record", classes: Any = None, prior: Any = "empirical"
     if (places := record.places) is None:
         evidence, layout = recorded_evidence(record, record.num_classes), Layout((len(record),))
         return Audit(assess(evidence, record.ids, layout, named, prior, source))
-    evidence, layout = recorded_evidence(places, record.num_classes), Layout.ragged(places.counts, places.position)
+    evidence = recorded_evidence(places, record.num_classes)
+    layout = Layout.ragged(places.counts, places.position, places.shapes)
     found = assess(evidence, record.ids, layout, named, prior, source, places.fair)
     return Audit(found if places.fair.all() else replace(found, stands_for=_stands_for(places, record.label_count)))
 

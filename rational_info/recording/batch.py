@@ -18,8 +18,8 @@ from rational_info.recording.selection import chosen_places, in_chunks, summarie
 Task = Literal["multiclass", "multilabel"]
 
 IGNORED = -100
-#: Up to this many tags are all kept; more are places with two classes.
-WHOLE_TAGS_UP_TO = 256
+#: Up to this many tags are all kept, in about the room that places take. More are places with two classes.
+WHOLE_TAGS_UP_TO = 1024
 #: What the columns of a sample's places start with.
 PLACE = "place_"
 
@@ -167,7 +167,7 @@ class Batch:
         """`seen` is a soft label or a tag's target as one number, to compare with the dataset's."""
         logits, each = self.logits, parts._asdict() | {"labels": target}
         if self.task == "multilabel":
-            each |= {"labels": (target > 0.5).long().masked_fill_(target < 0, IGNORED), "seen": target}
+            each |= {"labels": (target > 0.5).char().masked_fill_(target < 0, IGNORED), "seen": target}
             if logits.shape[1] == 1:
                 logits, each = logits[:, 0], {name: values[:, 0] for name, values in each.items()}
         elif target.is_floating_point():
@@ -189,7 +189,7 @@ class Batch:
             named = {PLACE + name: column for name, column in places.items()}
             return summaries(each) | {"labelling": labelling, "shape": shape} | named
         if self.has_tags:
-            return each | summaries(each) | {"labels": labels.char(), "probabilities": logits.float().sigmoid()}
+            return each | summaries(each) | {"probabilities": logits.float().sigmoid()}
         return each | self._predictions_at(logits, labels, slice(None))
 
     def _predictions_at(self, logits: Tensor, labels: Tensor, *index: Any) -> dict[str, Tensor]:

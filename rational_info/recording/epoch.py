@@ -15,7 +15,7 @@ from rational_info.recording.ragged import Table
 from rational_info.recording.visits import Visits
 
 _COMPACT_FROM = 1 << 20
-_NARROWED = {"labels": np.int32, "predictive": np.float32, "total": np.float32, "negative_fraction": np.float32}
+_STORED_AS = {"labels": np.int32, "predictive": np.float32, "total": np.float32, "negative_fraction": np.float32}
 
 
 class Samples(NamedTuple):
@@ -80,6 +80,6 @@ def _rows(table: Table, is_kept: np.ndarray) -> Table:
     kept = np.flatnonzero(is_kept)
     rows = {name: column.take(kept, 0) for name, column in table.items() if name not in ("invalid", "seen")}
     for name, column in rows.items():
-        if name in _NARROWED and column.itemsize == 8:
-            rows[name] = column.astype(_NARROWED[name])
+        if name in _STORED_AS and column.ndim == 1:
+            rows[name] = column.astype(_STORED_AS[name], copy=False)
     return rows

@@ -70,7 +70,6 @@ class Folder:
         ledger = Ledger()
         for part in self.parts():
             ledger.add(part.visits, part.epoch)
-            ledger.held_out = part.held_out
         if not ledger.epochs:
             raise RecordFileError(
                 f"{self.location} holds no part of a record. Name a stage's folder, such as label_information/train."

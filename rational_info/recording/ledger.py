@@ -1,7 +1,6 @@
 """Each sample's history and averaged prediction, kept up to date epoch by epoch."""
 
 import mmap
-from typing import Any
 
 import numpy as np
 
@@ -22,8 +21,7 @@ _MOVING_FROM = 2 / 3  # of the samples; random flips alone change half
 class Ledger:
     """The state behind a `Record`."""
 
-    def __init__(self, held_out: bool = False) -> None:
-        self.held_out = held_out
+    def __init__(self) -> None:
         self.epochs: list[int] = []
         self._weights: list[float] = []
         self._num_classes, self._task = 0, ""
@@ -60,10 +58,9 @@ class Ledger:
     def record(self) -> Record:
         if self._record is None:
             weights = np.array(self._weights)
-            facts: dict[str, Any] = {"epochs": np.array(self.epochs), "epoch_weights": weights / weights.sum()}
+            facts = {"epochs": np.array(self.epochs), "epoch_weights": weights / weights.sum()}
             columns = _means(self._samples) | {"history": self._joined_history()}
-            facts |= {"num_classes": self._num_classes, "held_out": self.held_out}
-            self._record = Record.from_tables(columns, _means(self._places), **facts)
+            self._record = Record.from_tables(columns, _means(self._places), num_classes=self._num_classes, **facts)
         return self._record
 
     def _rows_for(self, visits: Visits) -> np.ndarray:

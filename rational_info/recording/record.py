@@ -47,7 +47,6 @@ class Record(Predicted):
         label_count: Where a sample has several labels, how many. Else None.
         negative_fraction: The averaged share of them with negative predictive information. Else None.
         places: With tokens or pixels, the worst of each sample and a fair few. Else None.
-        held_out: Whether the model did not train on these samples, as in the callback's "val" and "test".
     """
 
     ids: np.ndarray
@@ -59,7 +58,6 @@ class Record(Predicted):
     label_count: np.ndarray | None = None
     negative_fraction: np.ndarray | None = None
     places: Places | None = None
-    held_out: bool = False
 
     @classmethod
     def from_tables(cls, samples: Table, places: Table, **facts: Any) -> Self:

@@ -37,7 +37,6 @@ class Recorder:
             each tag's probability, or "empirical".
         ignore_index: The index that stands for no label. Such samples get no row.
         sync: Under `torch.distributed`, whether `end_epoch` joins the samples of all ranks, which must all call it.
-        held_out: Whether the model does not train on these samples, which the audit takes into account.
 
     Example:
         >>> import torch
@@ -51,13 +50,7 @@ class Recorder:
     """
 
     def __init__(
-        self,
-        prior: PriorOption = None,
-        *,
-        task: Task = "multiclass",
-        ignore_index: int = -100,
-        sync: bool = True,
-        held_out: bool = False,
+        self, prior: PriorOption = None, *, task: Task = "multiclass", ignore_index: int = -100, sync: bool = True
     ) -> None:
         self.task, self.ignore_index, self.sync = task, ignore_index, sync
         self._empirical = is_empirical(prior)
@@ -66,7 +59,7 @@ class Recorder:
         self._alignment = Alignment()
         self._open = OpenEpoch(self._alignment)
         self._epoch = 0
-        self.ledger = Ledger(held_out)
+        self.ledger = Ledger()
 
     def update(self, ids: Any, logits: Tensor, target: Tensor) -> None:
         """Add a batch. Give the logits from before the optimizer's step on it.

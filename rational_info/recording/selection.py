@@ -9,14 +9,15 @@ from torch import Tensor
 #: A sample keeps this many places: `FAIR` of them chosen regardless of the prediction, and the worst of the rest.
 KEPT, FAIR = 64, 32
 
-_LOGITS_AT_A_TIME_CPU, _LOGITS_AT_A_TIME_GPU = 1 << 20, 1 << 25
+_AT_A_TIME_CPU, _AT_A_TIME_GPU = 1 << 20, 1 << 25
 
 
 def summaries(each: dict[str, Tensor]) -> dict[str, Tensor]:
     """Means over each sample's labels, which are NaN if it has none. Each part is 0 where there is no label."""
-    count = (each["labels"] >= 0).flatten(1).sum(1)
+    count = (each["labels"] >= 0).flatten(1).sum(1, dtype=torch.int32)
     summed = {"predictive": each["predictive"], "total": each["total"], "negative_fraction": each["predictive"] < 0}
-    return {"label_count": count} | {name: part.flatten(1).sum(1) / count for name, part in summed.items()}
+    sums = {name: part.flatten(1).sum(1, dtype=each["total"].dtype) for name, part in summed.items()}
+    return {"label_count": count} | {name: total / count for name, total in sums.items()}
 
 
 def chosen_places(
@@ -33,21 +34,13 @@ def chosen_places(
         first_place: (N,) what to add to each sample's positions along their last axis.
         predict: Gives the predictions' columns at an index into `labels`.
     """
-    shape, device, labels = residual.shape[1:], residual.device, each["labels"].flatten(1)
-    offset = 0 if first_place is None else first_place.view(-1, *[1] * len(shape))
-    codes = _scrambled(_codes(shape, device) + offset).flatten(1)
-    unlabelled = labels < 0
-    labelling = (codes * (labels + 1).clamp_(min=0)).sum(1)
-    if labels.shape[1] <= KEPT:
-        kept = torch.arange(labels.shape[1], device=device).expand(labels.shape)
-        fair = torch.ones_like(unlabelled)
-    else:
-        luck = (codes * (labelling[:, None] | 1) >> 40).float().masked_fill_(unlabelled, -math.inf)
-        lucky = (luck.topk(FAIR, sorted=False)).indices
-        urgency = residual.flatten(1).nan_to_num(0).masked_fill_(unlabelled, -math.inf).scatter_(1, lucky, math.inf)
-        urgency, kept = urgency.topk(KEPT, sorted=False)
-        kept, order = kept.sort()
-        fair = (urgency.gather(1, order) == math.inf) | ((~unlabelled).sum(1, keepdim=True) <= KEPT)
+    shape, device = residual.shape[1:], residual.device
+    codes = _codes(shape, device)
+    if first_place is not None:
+        codes = codes + first_place.view(-1, *[1] * len(shape))
+    flat = _scrambled(codes).flatten(1).expand(len(residual), -1), each["labels"].flatten(1), residual.flatten(1)
+    chosen = in_chunks(_choose, 2 * math.prod(shape), *flat)
+    labelling, kept, fair = chosen["labelling"], chosen["kept"], chosen["fair"]
 
     coordinates = _coordinates(kept, shape)
     samples = torch.arange(len(kept), device=device)[:, None].expand(kept.shape)
@@ -59,11 +52,25 @@ def chosen_places(
     return labelling, columns | {"position": torch.stack(coordinates, 2).int()}
 
 
-def in_chunks(predict: Callable[..., dict[str, Tensor]], classes: int, *index: Tensor) -> dict[str, Tensor]:
-    """So that a vocabulary's logits are copied a few rows at a time."""
-    step = max(1, (_LOGITS_AT_A_TIME_CPU if index[0].is_cpu else _LOGITS_AT_A_TIME_GPU) // classes)
-    chunks = [predict(*part) for part in zip(*(axis.split(step) for axis in index), strict=True)]
+def in_chunks(function: Callable[..., dict[str, Tensor]], width: int, *tensors: Tensor) -> dict[str, Tensor]:
+    """Apply a function that makes temporaries of `width` values a row to a few rows at a time."""
+    step = max(1, (_AT_A_TIME_CPU if tensors[0].is_cpu else _AT_A_TIME_GPU) // width)
+    chunks = [function(*part) for part in zip(*(tensor.split(step) for tensor in tensors), strict=True)]
     return {name: torch.cat([chunk[name] for chunk in chunks]) for name in chunks[0]}
+
+
+def _choose(codes: Tensor, labels: Tensor, residual: Tensor) -> dict[str, Tensor]:
+    unlabelled = labels < 0
+    labelling = (labels + 1).clamp_(min=0).long().mul_(codes).sum(1)
+    if labels.shape[1] <= KEPT:
+        kept = torch.arange(labels.shape[1], device=labels.device).expand(labels.shape)
+        return {"labelling": labelling, "kept": kept, "fair": torch.ones_like(unlabelled)}
+    luck = (codes * (labelling[:, None] | 1)).masked_fill_(unlabelled, torch.iinfo(torch.int64).min)
+    urgency = residual.nan_to_num(0).masked_fill_(unlabelled, -math.inf)
+    urgency, kept = urgency.scatter_(1, luck.topk(FAIR, sorted=False).indices, math.inf).topk(KEPT, sorted=False)
+    kept, order = kept.sort()
+    is_whole = unlabelled.sum(1, keepdim=True, dtype=torch.int32) >= labels.shape[1] - KEPT
+    return {"labelling": labelling, "kept": kept, "fair": (urgency.gather(1, order) == math.inf) | is_whole}
 
 
 def _codes(shape: torch.Size, device: torch.device) -> Tensor:

@@ -38,21 +38,20 @@ class Part(NamedTuple):
     epoch: int
     token: str
     visits: Visits
-    held_out: bool = False
 
 
 def write_part(part: Part, path: Location) -> None:
     visits = part.visits
     numbers = {"part": part.number, "epoch": part.epoch}
     columns = {"ids": visits["ids"]} | {name: np.full(len(visits), each, np.int32) for name, each in numbers.items()}
-    facts = {"num_classes": visits.num_classes, **numbers, "token": part.token, "held_out": part.held_out}
+    facts = {"num_classes": visits.num_classes, **numbers, "token": part.token}
     _write(path, "part", facts, columns | _with_predicted(visits.columns), _with_predicted(visits.places))
 
 
 def read_part(path: Location) -> Part:
     with _opened(path, "part") as (file, facts):
         visits = Visits(facts["num_classes"], *_read_tables(file, facts))
-        return Part(facts["part"], facts["epoch"], facts["token"], visits, facts.get("held_out", False))
+        return Part(facts["part"], facts["epoch"], facts["token"], visits)
 
 
 def read_token(path: Location) -> str:
@@ -70,7 +69,6 @@ def write_record(record: Record, path: Location) -> None:
         "num_classes": record.num_classes,
         "epochs": record.epochs.tolist(),
         "epoch_weights": record.epoch_weights.tolist(),
-        "held_out": record.held_out,
     }
     given = {name: column for name, column in columns.items() if column is not None}
     _write(path, "record", facts, given, {} if places is None else places.table())
@@ -87,7 +85,6 @@ def read_record(path: Location) -> Record:
             epochs=np.array(facts["epochs"], np.int64),
             epoch_weights=np.array(facts["epoch_weights"], np.float64),
             num_classes=facts["num_classes"],
-            held_out=facts.get("held_out", False),
         )
 
 
@@ -103,7 +100,7 @@ def _write(path: Location, kind: str, facts: dict[str, Any], columns: Table, pla
     checksums = {name: _checksum_of_column(column) for name, column in named.items()}
     text = json.dumps({"version": VERSION, "kind": kind, "checksums": checksums, **facts}).encode()
     starts = ragged.starts_of(columns["place_count"]) if places else np.zeros(0)
-    step = _ROWS_AT_A_TIME // 16 if places else _ROWS_AT_A_TIME
+    step = _ROWS_AT_A_TIME // 16 if "label_count" in columns else _ROWS_AT_A_TIME
 
     def arrays(start: int, end: int) -> dict[str, pa.Array]:
         found = {name: _to_arrow(column[start:end]) for name, column in columns.items()}
