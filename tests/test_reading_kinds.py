@@ -153,6 +153,7 @@ def test_a_missing_number_is_no_label(cell, labelled):
         (with_cell(NUMBERS, "label", "many"), {"task": "regression"}, "row 9 holds 'many'"),
         (with_cell(NUMBERS, "prediction", None), {"task": "regression"}, "row 9 is empty"),
         (pd.concat([NUMBERS, NUMBERS.agg(["sum"])]), {"task": "regression"}, "row 302 is the total"),
+        ({"labels": 1, "probs": PROBS}, {"task": "multilabel"}, "single value"),
         (WIDE[:0], {"task": "multilabel"}, "no rows"),
         (NUMBERS.assign(std=0), {"task": "regression"}, "not above 0"),
         ({"labels": MASKS, "probs": MASK_PROBS[..., ::2]}, {}, "labels' shape"),
@@ -205,7 +206,7 @@ def test_text_that_does_not_line_up_does_not_stop_the_command():
 def test_suspect_pixels_are_counted_and_masks_are_exported():
     masks = MASKS.astype(np.uint8)
     masks[:, 0] = 255
-    file = saved({"masks": masks, "probs": MASK_PROBS, "images": np.zeros((300, 24, 32), np.uint8)})
+    file = saved({"masks": masks[:, None], "probs": MASK_PROBS, "images": np.zeros((300, 24, 32), np.uint8)})
     assert ".npz" in command(f"audit {file} --ignore-index 255 --out out --export fixed.csv").stderr
     assert not Path("out").exists()
     assert command(f"audit {file} --ignore-index 255 --out out --export fixed.npz").exit_code == 0

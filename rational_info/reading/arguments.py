@@ -40,6 +40,8 @@ def read_arguments(table: Table, options: Options) -> tuple[Arguments, str | Non
         raise table.error("it has no rows. Save a row for each sample.")
     tags = scored_tags(table) if options.task == "multilabel" else set()
     label = table.find(LABELS, options.label, taken=tags)
+    if label is not None and not table[label].ndim:
+        raise table.error(f"{quoted(label)} is a single value. Save a label for each sample.")
     text, image = (None, None) if options.samples else (options.text, options.image)
     contents = Contents.of(table, options.id, text, image, classes=tags)
     chosen = (options.classes, options.logits, options.ignore_index)

@@ -58,7 +58,7 @@ def tag_columns(table: Table, tags: Labels, free: list[str], chosen: Sequence[st
     if not named:
         raise table.error(
             f"no column of numbers is named after the tags ({listed(tags.keys)}). The columns are "
-            f"{listed(table.columns)}. Name one after each tag, such as 'prob_cat'."
+            f"{listed(table.columns)}. Name one after each tag, such as 'prob_cat'. For one score, leave out --task."
         )
     return {name: tag for name, tag in named.items() if tag != spelling(name) or key(tag) in tags.keys}
 

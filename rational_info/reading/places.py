@@ -22,7 +22,8 @@ def read_places(
     array, logits = find_array(table, free, logits)
     cells, values = table[label], table[str(array)]
     if values.dtype != object:
-        values = _classes_second(table, label, str(array))
+        cells = cells[:, 0] if cells.ndim == values.ndim and cells.shape[1] == 1 else cells  # masks with one channel
+        values = _classes_second(table, label, cells.shape, str(array))
         if cells.dtype.kind in "iu":  # as they are, since there may be hundreds of millions
             classes = array_classes(table, None, chosen, values.shape[1])
             return cells, Predictions(values, logits, classes, quoted(array))
@@ -44,9 +45,9 @@ def read_places(
     return sentences, Predictions(list(values), logits, classes, quoted(array))
 
 
-def _classes_second(table: Table, label: str, array: str) -> np.ndarray:
+def _classes_second(table: Table, label: str, shape: tuple[int, ...], array: str) -> np.ndarray:
     """The shapes tell which axis holds the classes: the second, as in PyTorch, or else the last."""
-    shape, values = table[label].shape, table[array]
+    values = table[array]
     if values.shape[:1] + values.shape[2:] == shape:
         return values
     if values.shape[:-1] == shape:
