@@ -28,7 +28,7 @@ def doubted(sample: Sample) -> np.ndarray:
     p_wrong = np.where(sample.labelled, sample.p_wrong, -1)
     if axes(sample) > 1 and p_wrong.max() > 0:
         return np.flatnonzero(p_wrong >= p_wrong.max() / 2)
-    return p_wrong.argmax(keepdims=True)
+    return np.array([p_wrong.argmax()])
 
 
 def worst_first(sample: Sample, rows: np.ndarray) -> np.ndarray:

@@ -152,4 +152,5 @@ def _given_labels(audit: Audit, sample: Sample, item: Any) -> np.ndarray | None:
 
 def _label_shape(sample: Sample) -> tuple[int, ...]:
     """A language model's places are shifted, and so may lie beyond the shape that the record saw."""
-    return tuple(np.maximum(sample.shape, sample.places.max(0) + 1).tolist())
+    reach = places(sample, np.arange(len(sample.labels))).max(1) + 1
+    return tuple(np.maximum(sample.shape, reach).tolist())
