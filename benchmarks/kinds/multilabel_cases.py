@@ -1,6 +1,6 @@
 """Multi-label cases with known answers: data, a kind of noise and a model's out-of-sample logits, all drawn by seed.
 
-The "development" and "recorded" cases teach the audit's priors; the latter's predictions are averaged over one
+The "development" and "recorded" cases teach the audit's priors; the latter's predictions are the record of one
 training run. So do the "drawn" ones, whose predictions are simulated.
 The "fresh" ones have other data sets and seeds, and one more model.
 """
@@ -18,6 +18,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.model_selection import KFold
 from sklearn.neighbors import KNeighborsRegressor
 
+import rational_info as ri
 from benchmarks.detection.data import read_images
 
 NOISES = ("none", "symmetric", "dropped", "balanced", "swapped", "difficulty", "uneven", "flat", "careless")
@@ -224,14 +225,17 @@ def _train(
     batches = min(len(inputs) // 32, 30)
     epochs = {"overfitted": 40, "recorded": rng.choice([4, 8, 16])}.get(model, rng.choice([5, 10, 15]))
     optimizer = torch.optim.Adam(network.parameters(), 0.01 if hidden else 0.03, fused=True)
-    recorded = torch.zeros_like(targets)
+    recorder = ri.Recorder(task="multilabel")
     for _ in range(epochs):
         for rows in torch.randperm(len(inputs)).chunk(batches):
             logits = network(inputs[rows]).amax(1)
             if model == "recorded":
-                recorded[rows] += logits.detach().sigmoid() / epochs
+                recorder.update(rows, logits, targets[rows])
             optimizer.zero_grad()
             loss(logits, targets[rows]).backward()
             optimizer.step()
-    with torch.no_grad():
-        return (recorded.logit(1e-7) if model == "recorded" else network(torch.from_numpy(unseen)).amax(1)).numpy()
+        if model == "recorded":
+            recorder.end_epoch()
+    if model == "recorded":
+        return logit(recorder.record().probabilities)
+    return network(torch.from_numpy(unseen)).amax(1).numpy(force=True)

@@ -1,12 +1,13 @@
 """Tags and their predictions as users hold them, turned into two checked tables (N, K)."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import torch
 from scipy.sparse import issparse
 
 from rational_info.detection.inputs import JOIN_BATCHES, UNLABELLED, Classes, as_array, is_present, slices
@@ -43,14 +44,10 @@ def read_tags(labels: Any, predictions: Any, logits: bool, classes: Any, ignore_
     if isinstance(labels, pd.DataFrame) and labels.shape[1] == count:
         labels, classes = _in_order(labels, classes)
     if count == 1 and classes is not None and len(classes) == 2:
-        raise ValueError(f"One score is for one tag, but classes has two names. Give only {list(classes)[1]!r}'s.")
+        raise ValueError("One score is for one tag, but classes has two names. Name only the class that is scored.")
     names = Classes.of(np.arange(0), count, classes, ignore_index).names
 
-    if isinstance(labels, pd.Series | np.ndarray) and labels.ndim == 1 and labels.dtype == object:
-        labels = labels.tolist()
-    if _are_tag_lists(labels, count):
-        labels = _ticked(labels, count, classes, ignore_index)
-    table = labels.tocsr() if issparse(labels) else as_table(labels)
+    table = _as_label_table(labels, count, classes, ignore_index)
     shape = tuple(table.shape)
     if shape != (rows, count) and (shape, count) != ((rows,), 1):
         remedy = "Transpose one of them." if shape == (count, rows) else _FORMS
@@ -101,16 +98,26 @@ def _in_order(labels: pd.DataFrame, classes: Any) -> tuple[pd.DataFrame, Any]:
     return labels, classes
 
 
-def _are_tag_lists(labels: Any, count: int) -> bool:
+def _as_label_table(labels: Any, count: int, classes: Any, ignore_index: int) -> Any:
+    if issparse(labels):
+        return labels.tocsr()
+    if not isinstance(labels, Sequence):
+        labels = labels.to_dense() if isinstance(labels, torch.Tensor) else as_table(labels)
+        if labels.ndim != 1 or labels.dtype != object:
+            return labels
+    labels = list(labels)
+    return _ticked(labels, count, classes, ignore_index) if _are_tag_lists(labels, count) else as_array(labels)
+
+
+def _are_tag_lists(labels: list[Any], count: int) -> bool:
     """A list of lists is a table if every row holds a number for each column. One that fits both forms is refused."""
-    if not isinstance(labels, list | tuple) or not any(map(_is_collection, labels)):
+    if not any(map(_is_collection, labels)):
         return False
     if not all(map(_is_collection, labels)):
         row = next(row for row, tags in enumerate(labels) if not _is_collection(tags))
         raise ValueError(f"Row {row} holds {labels[row]!r} in place of a list. A sample with no tags has an empty one.")
-    if any(isinstance(tags, set | frozenset) or len(tags) != count for tags in labels):
-        return True
-    if any(isinstance(tag, str) for tag in labels[0]):
+    has_names = any(isinstance(tag, str) for tag in labels[0])
+    if has_names or any(isinstance(tags, set | frozenset) or len(tags) != count for tags in labels):
         return True
     if count <= 2 and all(_lists_every_tag(tags) for tags in labels):
         raise ValueError(

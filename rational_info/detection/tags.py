@@ -48,7 +48,7 @@ def assess_tags(
     alternative = (given.logits > 0).view(np.int8)
     for rows in row_slices(alternative):
         np.copyto(alternative[rows], 1 - given.labels[rows], where=given.labels[rows] != UNLABELLED)
-    predictive = _predictive_bits(given, _log_odds_of(prior, found.counts, given.labels.shape))
+    predictive = _predictive_bits(given, _log_prior(prior, found.counts, given.labels.shape))
     belief = Belief(found.clues, np.arange(0), _hypotheses(source, found.signs), found.cells.ravel())
     arrays = (
         given.labels.ravel(),
@@ -88,33 +88,36 @@ def _hypotheses(source: Source, signs: np.ndarray | None) -> Hypotheses:
     return Hypotheses(prior.log_weights, np.pad(prior.means, ((0, 0), (0, 1)), constant_values=1), covariances)
 
 
-def _log_odds_of(prior: Any, counts: Counts, shape: tuple[int, ...]) -> torch.Tensor:
-    """Of each label being 1, broadcast to this shape."""
-    if isinstance(prior, str):
-        if prior != "empirical":
-            raise ValueError(
-                f'prior={prior!r} is not accepted: give "empirical", None for even odds, or probabilities.'
-            )
+def _log_prior(prior: Any, counts: Counts, shape: tuple[int, ...]) -> list[np.ndarray]:
+    """Of the labels 0 and 1, each broadcast to this shape."""
+    if isinstance(prior, str) and prior == "empirical":
         prior = (total(counts.labels[1]) / total(counts.samples).clip(min=1))[:, 0]
+    elif isinstance(prior, str):
+        raise ValueError(f'prior={prior!r} is not accepted: give "empirical", None for even odds, or probabilities.')
     prior = np.array(as_array(0.5 if prior is None else prior), np.float64)
     prior = prior[:, None] if (*prior.shape, 1) == shape else prior
-    return TagPrior(prior).like(torch.zeros(()).expand(shape)).expand(shape)
+    log_odds = TagPrior(prior).like(torch.zeros(()).expand(shape)).numpy()
+    return [np.broadcast_to(_log_sigmoid(sign * log_odds), shape) for sign in (-1, 1)]
 
 
-def _predictive_bits(given: TagInputs, prior: torch.Tensor) -> np.ndarray:
+def _log_sigmoid(values: np.ndarray) -> np.ndarray:
+    """Several times quicker than SciPy's."""
+    return np.minimum(values, 0) - np.log1p(np.exp(-np.abs(values)))
+
+
+def _predictive_bits(given: TagInputs, log_prior: list[np.ndarray]) -> np.ndarray:
     """Takes the place of the logits."""
     for rows in row_slices(given.labels):
         labels, logits = given.labels[rows], given.logits[rows]
-        signs, labelled = torch.from_numpy(2 * labels - 1), labels != UNLABELLED
-        expected = torch.nn.functional.logsigmoid(signs * prior[rows]).numpy()
-        if (ruled_out := labelled & np.isinf(expected)).any():
-            row, tag = np.argwhere(ruled_out)[0]
+        expected = np.where(labels == 1, log_prior[1][rows], log_prior[0][rows])
+        expected[unlabelled := labels == UNLABELLED] = 0
+        if np.isinf(expected.min()):
+            row, tag = divmod(int(expected.argmin()), len(given.names))
             raise ValueError(
                 f"The prior rules out the label in row {rows.start + row} for tag {given.names[tag]}. "
                 "Give it a probability between 0 and 1."
             )
-        nats = torch.nn.functional.logsigmoid(signs * torch.from_numpy(logits)).numpy()
-        np.subtract(nats, expected, out=nats, where=labelled)
-        nats[~labelled | (np.abs(nats) < 1e-6)] = 0  # a prediction equal to the prior is not negative
+        nats = _log_sigmoid((2 * labels - 1) * logits) - expected
+        nats[unlabelled | (np.abs(nats) < 1e-6)] = 0  # a prediction equal to the prior is not negative
         np.divide(nats, np.float32(np.log(2)), out=logits)
     return given.logits
