@@ -59,7 +59,7 @@ def examined(case: Case) -> tuple[PlaceClues, np.ndarray]:
 
 def lesson(found: PlaceClues, wrong: np.ndarray) -> Lesson:
     """A sample of the cells, each with its share of wrong labels and the number of labels that it stands for."""
-    clues = found.clues[:-1].astype(np.float32)
+    clues = found.clues[:-1]
     sizes, errors = (np.bincount(found.cells, weights, clues.shape[1]) for weights in (None, wrong))
     chances = clues[0] * np.where(clues[3] > 0, 1, 0.25) * np.sqrt(sizes)
     marks = (np.arange(CELLS_A_CASE) + np.random.default_rng(0).random(CELLS_A_CASE)) * chances.sum() / CELLS_A_CASE
@@ -76,4 +76,6 @@ def learn_from(lessons: Iterable[Lesson]) -> Experience:
     for taught in lessons:
         mistakes = np.abs(expit(2 * taught.clues[1]) - taught.wrong) @ taught.weights
         scaled.append(taught._replace(weights=taught.weights / (40 + mistakes)))
-    return learn(scaled, start.tolist())
+    experience = learn(scaled, start.tolist())
+    # Cases seem to differ more than they do, since a region's cells pass for independent answers.
+    return experience._replace(covariances=experience.covariances / 4)

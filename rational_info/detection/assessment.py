@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 
 from rational_info.detection.belief import Belief
-from rational_info.detection.clues import Judge, Judgement, in_threads
+from rational_info.detection.clues import Judge, Judgement
 from rational_info.detection.evidence import Evidence
 from rational_info.detection.experience import Experience, Source
 from rational_info.detection.inputs import UNLABELLED, Classes, as_array, count_labels, slices
 from rational_info.detection.layout import Layout
+from rational_info.detection.threads import in_threads
 from rational_info.labels.prior import Prior
 
 _FITTED_ROWS, _FITTED_ROWS_A_CLASS, _MOST_FITTED_ROWS = 25_000, 200, 250_000
@@ -126,7 +127,8 @@ def checked_prior(prior: Any, label_counts: np.ndarray, samples: int) -> np.ndar
 
 def predictive_bits(log_label: np.ndarray, labels: np.ndarray, layout: Layout, prior: np.ndarray) -> np.ndarray:
     """Turn the labels' log probabilities into their predictive information, in place."""
-    for part in slices(len(labels)):
+
+    def convert(part: slice) -> None:
         own, nats = labels[part], log_label[part]
         expected = prior.take(own) if prior.ndim == 1 else prior[layout.sample_of(np.r_[part]), own]
         expected = np.where(own == UNLABELLED, 1, expected.astype(np.float32))
@@ -136,4 +138,6 @@ def predictive_bits(log_label: np.ndarray, labels: np.ndarray, layout: Layout, p
         nats -= np.log(expected)
         nats[(own == UNLABELLED) | (np.abs(nats) < 1e-6)] = 0  # a prediction equal to the prior is not negative
         nats /= np.float32(np.log(2))
+
+    in_threads(convert, slices(len(labels)))
     return log_label

@@ -13,6 +13,7 @@ import numpy as np
 from scipy.special import expit, log_expit, log_softmax, logsumexp, softmax
 
 from rational_info.detection.inputs import slices
+from rational_info.detection.threads import in_threads
 
 _DRAWS = 1000
 _POOL = 1500
@@ -88,7 +89,7 @@ class Belief:
         clues: A column for each cell.
         tied: The cells that are never more than even odds.
         cells: Each label's cell, so that labels with like clues can share one. By default, each has its own.
-        company: For each cell, how many labels are right or wrong together with one of its own. By default, one.
+        company: For each cell, how many labels tend to be right or wrong together with one of its own. By default, one.
     """
 
     clues: Clues
@@ -109,15 +110,18 @@ class Belief:
     def probabilities(self, dtype: type) -> np.ndarray:
         """That each label is wrong, answered or not. Only an answer makes that 1."""
         p: np.ndarray = np.empty(self.clues.shape[1], dtype)
-        for part in slices(len(p), _CHUNK):
-            p[part] = 1 / (1 + np.exp(-self.hypotheses.log_odds(self.clues[:, part]), dtype=dtype))
+        hypotheses = self.hypotheses
+
+        def enter(part: slice) -> None:
+            p[part] = 1 / (1 + np.exp(-hypotheses.log_odds(self.clues[:, part]), dtype=dtype))
+
+        in_threads(enter, slices(len(p), _CHUNK))
         p.clip(max=1 - np.finfo(dtype).epsneg, out=p)
         p[self.tied] = p[self.tied].clip(max=0.5)
-        if self.cells is None:
+        if (cells := self.cells) is None:
             return p
-        spread: np.ndarray = np.empty(len(self.cells), dtype)
-        for part in slices(len(spread)):
-            p.take(self.cells[part], out=spread[part], mode="clip")
+        spread: np.ndarray = np.empty(len(cells), dtype)
+        in_threads(lambda part: p.take(cells[part], out=spread[part], mode="clip"), slices(len(cells)))
         return spread
 
     def count_interval(self, p_wrong: np.ndarray, is_open: np.ndarray) -> np.ndarray:
@@ -146,7 +150,7 @@ class Belief:
     def _lessons(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The answers' clues, outcomes and worth. Labels that err together teach less than as many apart."""
         cells, wrong = self._cells_of(self.answered), self.wrong
-        worth = 1 / self._company_of(cells)
+        worth = self._company_of(cells) ** -0.5
         if self.cells is not None:
             keys, merged = np.unique(2 * cells.astype(np.int64) + wrong, return_inverse=True)
             totals = np.bincount(merged, worth)

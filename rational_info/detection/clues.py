@@ -1,13 +1,9 @@
 """What the noise model makes of each sample (its clues) and of the data set (its signs)."""
 
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import torch
 from scipy.special import expit
-from threadpoolctl import ThreadpoolController
 
 from rational_info.detection.evidence import Evidence, best_candidate
 from rational_info.detection.findings import check_health
@@ -16,10 +12,10 @@ from rational_info.detection.layout import Rows
 from rational_info.detection.noise import Likelihood, fit_noise_model
 from rational_info.detection.signs import SIGNS, read_signs
 from rational_info.detection.tempering import Temperature
+from rational_info.detection.threads import one_blas_thread
 
 CLUES = ("constant", "noise model's log odds", "margin in the true class", "margin in the prediction")
 _CHUNK_VALUES = 1 << 17
-_THREAD_POOLS = ThreadpoolController()
 
 
 class Judgement(NamedTuple):
@@ -69,7 +65,7 @@ class Judge:
             self.health.judged[:], self.temperature = False, Temperature(1, 0)
             return
         sample = self._among_known(sample.take(judged))
-        with _THREAD_POOLS.limit(limits=1, user_api="blas"):  # waking its threads costs more than these products
+        with one_blas_thread():
             self.temperature = Temperature.fit(sample)
             tempered = self.temperature.apply(sample)
             self._model = fit_noise_model(tempered)
@@ -115,9 +111,3 @@ class Judge:
 def squashed(log_odds: np.ndarray) -> np.ndarray:
     """Extreme odds are less sure than they claim."""
     return 4 * np.arcsinh(log_odds / 4)
-
-
-def in_threads(function: Callable[[Any], Any], parts: Iterable[Any]) -> list[Any]:
-    parts = list(parts)
-    with _THREAD_POOLS.limit(limits=1, user_api="blas"), ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        return list((pool.map if len(parts) > 1 else map)(function, parts))

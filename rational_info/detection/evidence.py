@@ -76,7 +76,9 @@ class Evidence:
 
 def best_candidate(candidates: np.ndarray, scores: np.ndarray) -> np.ndarray:
     """The class with each sample's highest score, the lowest class among equals. Much quicker than `argmax(0)`."""
-    return ((scores == scores.max(0)) * (candidates.astype(np.int32) - 2**30)).min(0) + 2**30
+    beyond = int(candidates.max(initial=0)) + 1
+    reversed_order = (beyond - candidates).astype(np.min_scalar_type(beyond))
+    return beyond - ((scores == scores.max(0)).view(np.uint8) * reversed_order).max(0).astype(np.int32)
 
 
 def gather_evidence(labels: np.ndarray, predictions: Predictions, rows: np.ndarray | None = None) -> Evidence:

@@ -11,7 +11,7 @@ from scipy.special import log_softmax
 from rational_info.detection.belief import Hypotheses
 
 # Predictions from a training run lean towards their own labels, so their disputes mean more.
-Source = Literal["held-out", "recorded", "tokens", "pixels", "regression"]
+Source = Literal["held-out", "recorded"]
 
 # With nothing to go on, a label is wrong about one time in twenty, give or take a factor of four.
 _UNJUDGED_LOG_ODDS, _UNJUDGED_VARIANCE = -3.0, 2.0
@@ -36,7 +36,7 @@ class Experience(NamedTuple):
 
     @staticmethod
     @cache
-    def load(source: Source) -> "Experience":
+    def load(source: str) -> "Experience":
         stored = json.loads(files("rational_info.detection").joinpath(f"{source}.json").read_text())
         return Experience(*(np.array(stored[name]) for name in Experience._fields))
 

@@ -24,6 +24,8 @@ def slices(count: int, step: int = 1 << 17) -> Iterator[slice]:
 
 def as_array(values: Any) -> np.ndarray:
     """A tensor, list or pandas object as an array. A memory map stays on disk."""
+    if type(values) is np.ndarray:
+        return values
     if isinstance(values, torch.Tensor):
         return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
     if np.ma.isMaskedArray(values) and np.ma.is_masked(values):
@@ -189,7 +191,7 @@ class Classes:
 def count_labels(columns: np.ndarray, classes: int) -> np.ndarray:
     counts = np.zeros(classes + 1, np.int64)
     for part in slices(len(columns)):
-        counts += np.bincount(columns[part] - UNLABELLED, minlength=classes + 1)
+        counts += torch.bincount(torch.from_numpy(columns[part] - UNLABELLED), minlength=classes + 1).numpy()
     return counts[1:]
 
 

@@ -108,14 +108,17 @@ class Neighbourhood:
     def _adjacent(self, rows: np.ndarray) -> np.ndarray:
         """(2 × axes, n) the nearest labelled rows before and after these along each axis, or `_NONE`."""
         layout, labels, sides, stride = self._layout, self._screen.labels, [], np.ones(len(rows), np.int64)
-        shapes = np.array([layout.shape_of(0)]) if layout.shapes is None else layout.shapes[layout.sample_of(rows)]
-        rest = rows - layout.starts[layout.sample_of(rows)]
+        if layout.shapes is None:
+            shapes, rest = np.array([layout.shape_of(0)]), rows
+        else:
+            samples = layout.sample_of(rows)
+            shapes, rest = layout.shapes[samples], rows - layout.starts[samples]
         for size in shapes.T[::-1]:
             rest, position = np.divmod(rest, size)
             for room, step in (position, -stride), (size - 1 - position, stride):
                 near = np.where(room > 0, rows + step, _NONE)
                 gaps = np.flatnonzero((labels.take(near) == UNLABELLED) & (room > 0))
-                for distance in range(2, _WIDEST_GAP + 2):
+                for distance in range(2, _WIDEST_GAP + 2 if len(gaps) else 0):
                     near[gaps] = np.where(room[gaps] >= distance, near[gaps] + step[gaps], _NONE)
                     gaps = gaps[(labels.take(near[gaps]) == UNLABELLED) & (near[gaps] != _NONE)]
                 near[gaps] = _NONE

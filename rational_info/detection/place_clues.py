@@ -1,20 +1,21 @@
 """The clues of tokens and pixels. A label in doubt gets its own; the plainly right ones share a few columns."""
 
 from collections.abc import Callable
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit, logit
 
 from rational_info.detection.assessment import fitted_size
-from rational_info.detection.clues import CLUES, Judge, in_threads, squashed
+from rational_info.detection.clues import CLUES, Judge, squashed
 from rational_info.detection.evidence import Evidence
 from rational_info.detection.experience import Experience
 from rational_info.detection.inputs import UNLABELLED, slices
 from rational_info.detection.layout import Layout
 from rational_info.detection.neighbours import NEIGHBOUR_CLUES, Neighbourhood
 from rational_info.detection.screening import Screen
+from rational_info.detection.threads import in_threads
 
 PLACE_CLUES = (*CLUES, "log odds as a sample by itself", *NEIGHBOUR_CLUES, "clear disputes in the same sample")
 PLACE_SIGNS = (
@@ -29,16 +30,36 @@ PLACE_SIGNS = (
     "neighbours depend on each other",
 )
 # A label is plainly right if it leads by this many nats on the common scale. Those share cells by their lead.
-_PLAIN_LEAD, _CELLS_A_NAT, _PLAIN_CELLS, _SEEN_A_CELL = 1.5, 2, 32, 64
+_PLAIN_LEAD, _CELLS_A_NAT, _PLAIN_CELLS, _SEEN_A_CELL = 1.0, 2, 32, 64
 _UNJUDGED, _FIRST_OWN = _PLAIN_CELLS, _PLAIN_CELLS + 1
 _CLEAR = 1.0
+_STEPS_A_UNIT = 1024  # every clue is squashed to well within ±32
+# Regions err together too, when they share an object or a word. With this, nine intervals in ten hold after a review.
+_REGIONS_IN_COMPANY = 4
 _JUDGED_AT_A_TIME = 1 << 15
+
+
+@dataclass(frozen=True)
+class Packed:
+    """Clues in two bytes each. NumPy converts integers ten times as fast as float16."""
+
+    steps: np.ndarray
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.steps.shape
+
+    def __getitem__(self, key: Any) -> np.ndarray:
+        return self.steps[key] * np.float32(1 / _STEPS_A_UNIT)
+
+    def __setitem__(self, key: Any, values: Any) -> None:
+        np.multiply(values, _STEPS_A_UNIT, out=self.steps[key], casting="unsafe")
 
 
 class PlaceClues(NamedTuple):
     """The arguments of a `Belief`, its signs, and for each label the alternative and its probability if wrong."""
 
-    clues: np.ndarray
+    clues: Packed
     tied: np.ndarray
     cells: np.ndarray
     company: np.ndarray
@@ -52,13 +73,13 @@ def examine_places(
     screen: Screen, gather: Callable[[np.ndarray], Evidence], layout: Layout, label_counts: np.ndarray, names: list[str]
 ) -> PlaceClues:
     """`gather` gives the evidence in some ascending rows. This uses up the screen."""
-    fitted, pool = screen.samples(fitted_size(label_counts), screen.predicted_counts())
+    fitted, pool = screen.samples(fitted_size(label_counts) * 2 // 3, screen.predicted_counts())
     judge = Judge(replace(gather(fitted), class_mass=screen.class_mass), fitted, label_counts, names)
     screen.margin[:] *= judge.temperature.power
     neighbourhood = Neighbourhood(screen, layout, pool, label_counts)
     alone = Experience.load("held-out").hypotheses(judge.signs)
     cells, doubted = _sort_into_cells(screen, judge.health.judged)
-    clues = np.zeros((len(PLACE_CLUES) + 1, _FIRST_OWN + len(doubted)), np.float16)
+    clues = Packed(np.zeros((len(PLACE_CLUES) + 1, _FIRST_OWN + len(doubted)), np.int16))
     company, tied = np.ones(clues.shape[1], np.float32), np.zeros(clues.shape[1], bool)
     share = np.zeros(len(cells), np.float16)
 
@@ -76,9 +97,10 @@ def examine_places(
     seen = _some_of_each_cell(pool[cells[pool] < _UNJUDGED], cells)
     if len(seen):
         clues[:-2, :_UNJUDGED] = _cell_means(read(seen)[0], cells[seen])
-    clues[-1, _UNJUDGED] = 1
+    clues[-1:, _UNJUDGED] = 1
     company[:_FIRST_OWN] = _typical_region(clues[1, _FIRST_OWN:], company[_FIRST_OWN:])
-    _enter_sample_clue(clues[-2, _FIRST_OWN:], clues[1, _FIRST_OWN:] > _CLEAR, doubted, screen.labels, layout)
+    company *= _REGIONS_IN_COMPANY
+    clues[-2, _FIRST_OWN:] = _sample_clue(clues[1, _FIRST_OWN:] > _CLEAR, doubted, screen.labels, layout)
     if len(judge.fitted) < len(fitted):
         judge.health.rename(screen.rival, screen.labels)
     signs = _signs(clues[:, _FIRST_OWN :: 1 + len(doubted) // 200_000], label_counts, neighbourhood.dependence)
@@ -88,14 +110,17 @@ def examine_places(
 def _sort_into_cells(screen: Screen, judged: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each label's cell, and the rows in doubt, which have one each."""
     cells = np.empty(len(screen.labels), np.int32 if len(screen.labels) < 2**31 - _FIRST_OWN else np.int64)
-    doubted, count, judged = [], _FIRST_OWN, np.append(judged, False)
-    for part in slices(len(cells)):
+    judged = np.append(judged, False)
+
+    def enter(part: slice) -> np.ndarray:
         beyond, is_judged = -_PLAIN_LEAD - screen.margin[part], judged.take(screen.labels[part])
-        cells[part] = np.where(is_judged, (beyond * _CELLS_A_NAT).clip(0, _PLAIN_CELLS - 1), _UNJUDGED)
-        rows = part.start + np.flatnonzero(is_judged & (beyond < 0))
-        cells[rows], count = np.arange(count, count + len(rows)), count + len(rows)
-        doubted.append(rows)
-    return cells, np.concatenate(doubted)
+        cells[part] = (beyond * _CELLS_A_NAT).clip(0, _PLAIN_CELLS - 1)
+        cells[part][~is_judged] = _UNJUDGED
+        return part.start + np.flatnonzero(is_judged & (beyond < 0))
+
+    doubted = np.concatenate(in_threads(enter, slices(len(cells))))
+    cells[doubted] = np.arange(_FIRST_OWN, _FIRST_OWN + len(doubted), dtype=cells.dtype)
+    return cells, doubted
 
 
 def _whole_samples(rows: np.ndarray, layout: Layout) -> list[slice]:
@@ -120,17 +145,14 @@ def _typical_region(log_odds: np.ndarray, company: np.ndarray) -> float:
     return float(np.median(np.append(company[::step][log_odds[::step] > 0], 1)))
 
 
-def _enter_sample_clue(
-    clue: np.ndarray, is_clear: np.ndarray, rows: np.ndarray, labels: np.ndarray, layout: Layout
-) -> None:
+def _sample_clue(is_clear: np.ndarray, rows: np.ndarray, labels: np.ndarray, layout: Layout) -> np.ndarray:
     """How many other clear disputes each row's sample has, against what its size would lead one to expect."""
     ends = np.searchsorted(rows, layout.starts)
     clear = np.diff(np.searchsorted(np.flatnonzero(is_clear), ends))
     sizes = layout.count(labels != UNLABELLED)
     expected = sizes * (clear.sum() + 1) / sizes.sum()
-    for part in slices(len(rows)):
-        sample = layout.sample_of(rows[part])
-        clue[part] = np.log((clear[sample] - is_clear[part] + 1) / (expected[sample] + 1)).clip(-5, 5)
+    others, usual = (np.repeat(each.astype(np.float32), np.diff(ends)) for each in (clear, expected))
+    return np.log((others - is_clear + 1) / (usual + 1)).clip(-5, 5)
 
 
 def _signs(clues: np.ndarray, label_counts: np.ndarray, dependence: float) -> np.ndarray:

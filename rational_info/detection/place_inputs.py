@@ -77,18 +77,18 @@ def _flattened(labels: Any) -> tuple[np.ndarray, Layout]:
 
 def _checked_list(parts: list[np.ndarray], layout: Layout, name: str) -> tuple[list[np.ndarray], int]:
     """Each sample's predictions as (K, places), and K."""
-    shapes = [layout.shape_of(0)] * len(parts) if layout.shapes is None else list(map(tuple, layout.shapes.tolist()))
     first = int(layout.sample_of(np.zeros(1, int))[0])
-    axis = 1 if len(shapes[first]) == 1 else 0
-    _check_shape(parts[first].shape, shapes[first], axis, name, f" in row {first}")
+    axis = 1 if len(layout.shape_of(first)) == 1 else 0
+    _check_shape(parts[first].shape, layout.shape_of(first), axis, name, f" in row {first}")
     classes, empty = parts[first].shape[axis], parts[first][:0] if axis else parts[first][:, :0]
-    for row, (part, shape) in enumerate(zip(parts, shapes, strict=True)):
-        if part.shape == (expected := (*shape, classes) if axis else (classes, *shape)):
+    shapes = np.tile(layout.shape_of(0), (len(parts), 1)) if layout.shapes is None else layout.shapes
+    for row, expected in enumerate(zip(*np.insert(shapes, axis, classes, axis=1).T.tolist(), strict=True)):
+        if parts[row].shape == expected:
             continue
-        if part.size or 0 not in shape:
+        if parts[row].size or 0 not in expected:
             raise ValueError(
-                f"The labels in row {row} have shape {shape}, so {name} must have {expected} there; got {part.shape}. "
-                "Give a prediction for each label. Mark pieces of words and padding with ignore_index."
+                f"The labels in row {row} have shape {layout.shape_of(row)}, so {name} must have {expected} there; got "
+                f"{parts[row].shape}. Give a prediction for each label. Mark pieces of words with ignore_index."
             )
         parts[row] = empty
     return [part.T if axis else part.reshape(classes, -1) for part in parts], classes

@@ -45,18 +45,19 @@ class Predictions:
     def read(self, part: Rows, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """New float32 probabilities (K, n), and the log probabilities of these n columns, exact despite underflow."""
         given = self._given(part) if isinstance(part, slice) else self._given(slice(part[0], part[-1] + 1))
-        given = given if isinstance(part, slice) else given[:, part - part[0]]
+        given = given if isinstance(part, slice) else _columns(given, part - part[0])
         if given.dtype.kind in "OU":  # what is no number becomes NaN, so that its place is named
             given = pd.to_numeric(given.ravel(), errors="coerce").reshape(given.shape)
-        own = labels.clip(min=0), np.arange(len(labels))
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
             chunk = np.array(given, np.float32, order="C" if self.classes <= _SHORT_AXIS else "K")
             if len(unlabelled := np.flatnonzero(labels < 0)):
                 self._level_padding(chunk, unlabelled)
-            log_label = (self._apply_softmax if self.logits else self._normalize)(chunk, own, part)
+            log_label = (self._apply_softmax if self.logits else self._normalize)(
+                chunk, label_entries(chunk, labels), part
+            )
             if not self.logits and given.dtype == np.float64:
                 tiny = np.flatnonzero(log_label < _LOWEST_FLOAT32_LOG)
-                log_label[tiny] = np.log(given[own[0][tiny], tiny].clip(min=0))
+                log_label[tiny] = np.log(given[labels[tiny], tiny].clip(min=0))
         # Pages that were read would count as this process's memory. A copy-on-write map would lose its edits.
         if (
             isinstance(self.values, np.memmap)
@@ -88,7 +89,7 @@ class Predictions:
         is_padding = ~np.isfinite(highest) | (not self.logits) & (highest <= 0)
         chunk[:, unlabelled[is_padding]] = 1 / self.classes
 
-    def _apply_softmax(self, chunk: np.ndarray, own: tuple[np.ndarray, np.ndarray], part: Rows) -> np.ndarray:
+    def _apply_softmax(self, chunk: np.ndarray, own: np.ndarray, part: Rows) -> np.ndarray:
         highest = chunk.max(0)
         if not (valid := np.isfinite(highest)).all():
             raise ValueError(
@@ -96,12 +97,12 @@ class Predictions:
                 "Predict that sample again, or leave it out."
             )
         chunk -= highest
-        label_logits = chunk[own]
+        label_logits = chunk.ravel("K").take(own)
         sums = np.exp(chunk, out=chunk).sum(0)
         chunk /= sums
         return label_logits - np.log(sums)
 
-    def _normalize(self, chunk: np.ndarray, own: tuple[np.ndarray, np.ndarray], part: Rows) -> np.ndarray:
+    def _normalize(self, chunk: np.ndarray, own: np.ndarray, part: Rows) -> np.ndarray:
         """Undo the rounding of probabilities."""
         sums, lowest = chunk.sum(0), chunk.min(0)
         tolerance = 0.02 + min(0.0005 * len(chunk), 0.5)  # rounding to three decimals moves each entry by up to 0.0005
@@ -121,13 +122,24 @@ class Predictions:
         if lowest.min() < 0:
             np.maximum(chunk, 0, out=chunk)
         chunk /= sums
-        return np.log(chunk[own])
+        return np.log(chunk.ravel("K").take(own))
 
     def _name(self, part: Rows, valid: np.ndarray) -> str:
         return self.layout.name(part.start + valid.argmin() if isinstance(part, slice) else part[valid.argmin()])
 
 
 AXES = "An array is (N, K, ...), and a list holds (length, K) for each sentence or (K, H, W) for each image."
+
+
+def label_entries(chunk: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Where each label's value lies in `chunk.ravel("K")`, which is quicker to index than two axes."""
+    down, along = (stride // chunk.itemsize for stride in chunk.strides)
+    return np.maximum(labels, 0).astype(np.intp) * down + np.arange(0, len(labels) * along, along)
+
+
+def _columns(values: np.ndarray, at: np.ndarray) -> np.ndarray:
+    """`take` is the quicker, but first copies an array that is not contiguous."""
+    return values.take(at, axis=1) if values.flags.c_contiguous else values[:, at]
 
 
 def as_table(values: Any) -> Table:

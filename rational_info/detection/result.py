@@ -108,7 +108,7 @@ class Audit:
 
     @cached_property
     def sample_p_wrong(self) -> np.ndarray:
-        """A score for each sample: the `p_wrong` of its most suspect label."""
+        """A score for each sample: its worst label's `p_wrong`, raised by every other label in doubt."""
         return self._flat.sample_p_wrong
 
     @cached_property
@@ -176,7 +176,7 @@ class Audit:
     @property
     def flagged_ids(self) -> np.ndarray:
         """The ids of the samples with a flagged label, worst first."""
-        return self.worst(int(self.sample_flagged.sum()))
+        return self.ids[self._flat.ranking[self.sample_flagged[self._flat.ranking]]]
 
     def worst(self, count: int | None = None) -> np.ndarray:
         """The ids of the `count` most suspect samples, flagged or not, worst first. By default, all labelled ones."""

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rational_info.detection.clues import in_threads
 from rational_info.detection.evidence import Evidence, best_candidate
 from rational_info.detection.inputs import UNLABELLED, count_labels, slices
 from rational_info.detection.layout import Rows
-from rational_info.detection.predictions import Predictions
+from rational_info.detection.predictions import Predictions, label_entries
+from rational_info.detection.threads import in_threads
 
 _POOL = 200_000
 _ENOUGH_OF_ONE_CLASS = 2000
@@ -42,6 +42,7 @@ class Screen:
             for part in parts:
                 probs, screen.log_label[part] = predictions.read(part, labels[part])
                 total += probs @ (labels[part] != UNLABELLED).astype(np.float32)
+                probs.ravel("K")[label_entries(probs, labels[part])[labels[part] != UNLABELLED]] = -1
                 screen._enter(part, columns, probs)
             return total
 
@@ -55,12 +56,12 @@ class Screen:
         screen = cls(evidence.labels, evidence.log_label.copy(), *_blank(evidence.labels), evidence.class_mass)
         for part in slices(len(evidence.labels)):
             own = evidence.take(part)
-            screen._enter(part, own.candidates, own.probs)
+            screen._enter(part, own.candidates, np.where(own.candidates == own.labels, -1, own.probs))
         return screen
 
     def predicted(self, rows: Rows) -> np.ndarray:
         labels = self.labels[rows]
-        return np.where(labels == UNLABELLED, labels, np.where(self.margin[rows] > 0, self.rival[rows], labels))
+        return labels + (self.rival[rows] - labels) * ((self.margin[rows] > 0) & (labels != UNLABELLED))
 
     def samples(self, size: int, predicted_counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Two random samples of the labelled rows: about `size` of them balanced by predicted class, and a fair pool.
@@ -71,24 +72,24 @@ class Screen:
         level = ((size - (counts.cumsum() - counts)) / np.arange(len(counts), 0, -1)).max()
         chance = min(level, max(counts[:-1].sum(), _ENOUGH_OF_ONE_CLASS)) / predicted_counts.clip(min=1)
         rng, balanced, pool = np.random.default_rng(0), [], []
+        chance = chance.astype(np.float32)
         for part in slices(len(self.labels)):
             predicted = self.predicted(part)
             rows = np.flatnonzero(predicted != UNLABELLED)
-            luck = rng.random(len(rows))
+            luck = rng.random(len(rows), np.float32)
             balanced.append(part.start + rows[luck < chance.take(predicted.take(rows))])
             pool.append(part.start + rows[luck < _POOL / counts.sum()])
         return np.concatenate(balanced), np.concatenate(pool)
 
     def predicted_counts(self) -> np.ndarray:
         classes = len(self.class_mass)
-        return np.sum([count_labels(self.predicted(part), classes) for part in slices(len(self.labels))], 0)
+        return np.sum(
+            in_threads(lambda part: count_labels(self.predicted(part), classes), slices(len(self.labels), 1 << 19)), 0
+        )
 
-    def _enter(self, part: Rows, candidates: np.ndarray, probs: np.ndarray) -> None:
-        labels = self.labels[part]
-        is_own = candidates.astype(labels.dtype) == labels
-        label_probs, rivals = (probs * is_own).sum(0), probs - 2 * is_own.astype(np.float32)
+    def _enter(self, part: Rows, candidates: np.ndarray, rivals: np.ndarray) -> None:
         self.rival[part] = best_candidate(candidates, rivals)
-        self.margin[part] = np.log((rivals.max(0) + _TINY) / (label_probs + _TINY))
+        self.margin[part] = np.log(np.maximum(rivals.max(0), _TINY)) - np.maximum(self.log_label[part], np.log(_TINY))
 
 
 def _blank(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

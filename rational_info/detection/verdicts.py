@@ -95,7 +95,13 @@ class Verdicts:
 
     @cached_property
     def sample_p_wrong(self) -> np.ndarray:
-        return self.found.layout.reduce(np.maximum, self.p_wrong, 0).astype(np.float64, copy=False)
+        """From the root of the labels' summed squared odds. Multiplying their chances would give every image 1."""
+        if self.found.layout.is_one_each:
+            return self.p_wrong
+        with np.errstate(divide="ignore"):
+            odds = 1 - self.p_wrong
+            squares = np.square(np.divide(self.p_wrong, odds, out=odds), out=odds)
+            return 1 / (1 + self.found.layout.reduce(np.add, squares, 0).astype(np.float64) ** -0.5)
 
     @cached_property
     def ranking(self) -> np.ndarray:

@@ -1,0 +1,44 @@
+"""The audit of pixels beside cleanlab's. DATA is Fashion-MNIST's folder for the fresh cases, and else MNIST's."""
+
+from pathlib import Path
+
+import numpy as np
+from cleanlab.segmentation.filter import find_label_issues
+from cleanlab.segmentation.rank import get_label_quality_scores
+
+import rational_info as ri
+from benchmarks.kinds.compare import print_costs
+from benchmarks.kinds.pixel_cases import generate
+from benchmarks.kinds.place_scoring import commands
+from benchmarks.kinds.token_cases import Case
+
+
+def peer(case: Case) -> tuple[np.ndarray, np.ndarray]:
+    flags = find_label_issues(case.labels, case.probs, n_jobs=1, verbose=False)
+    return flags.ravel(), get_label_quality_scores(case.labels, case.probs, verbose=False)[0]
+
+
+app = commands(__doc__, generate, peer, answers=6, taught=225)
+
+
+@app.command()
+def speed(data: Path, pixels: int = 10_000_000, case: int = 20, rounds: int = 3) -> None:
+    """Time and memory on a fresh case, tiled into larger images and repeated to this many pixels.
+
+    cleanlab runs in one process, which gives the same flags. By default it starts a pool for each image, and is slower.
+    """
+    name, labels, probs, _ = generate("fresh", case, data)
+    tiles = 256 // labels.shape[1]
+    chosen = np.arange(-(-pixels // (labels[0].size * tiles**2))) % len(labels)
+    labels, probs = np.tile(labels[chosen], (tiles, tiles)), np.tile(probs[chosen], (tiles, tiles))
+
+    def ours() -> object:
+        audit = ri.audit(labels, probs)
+        return audit.flagged, audit.p_wrong
+
+    calls = {"ours": ours, "cleanlab": lambda: find_label_issues(labels, probs, n_jobs=1, verbose=False)}
+    print_costs(f"{probs.shape} of {name}", calls, rounds)
+
+
+if __name__ == "__main__":
+    app()
