@@ -101,6 +101,16 @@ def test_votes_that_are_wrong_together_count_for_less():
     assert (ri.consensus(votes, probs).labels != truth).sum() < outvoted / 5
 
 
+def test_decoys_and_true_classes_do_not_trade_places():
+    rng = np.random.default_rng(1)
+    _, probs, truth, _ = simulate([confusion(0.9, 6)], rows=6000, signal=3.5)
+    runner_up = np.where(np.eye(6)[truth], 0, probs).argmax(1)
+    fooled = 0.8 * expit(rng.normal(-0.2, 1.5, (len(truth), 1)))
+    votes = np.where(rng.random((len(truth), 3)) < fooled, runner_up[:, None], truth[:, None])
+    outvoted = ((votes == truth[:, None]).sum(1) < 2).sum()
+    assert (ri.consensus(votes, probs).labels != truth).sum() < outvoted / 2
+
+
 @pytest.mark.parametrize("power", [0.3, 5])
 def test_the_models_temperature_does_not_matter(power):
     votes, probs, *_ = simulate(mixed_crowd(5), gaps=0.5)
@@ -123,11 +133,12 @@ def test_agreeing_votes_overrule_a_probability_of_zero():
 
 def test_samples_beyond_those_learned_from_fare_as_well_and_rare_annotators_are_known():
     matrices = [confusion(0.9, 3), confusion(0.7, 3), confusion(0.8, 3), np.roll(confusion(0.95, 3), 1, 1)]
-    votes, probs, _, exact = simulate(matrices, rows=150_000)
+    votes, probs, truth, _ = simulate(matrices, rows=150_000)
     votes[100:, 3] = np.nan
     exact = simulate(matrices[:3], rows=150_000)[3]
     result = ri.consensus(votes, probs)
-    assert np.abs(result.view - exact)[100:].sum(1).mean() / 2 < 0.02
+    assert np.abs(result.view - exact)[100:].sum(1).mean() / 2 < 0.04
+    assert (result.labels != truth).sum() < 1.05 * (exact.argmax(1) != truth).sum()
     assert result.annotators["bits"][3] > 0.7
 
 

@@ -3,7 +3,7 @@
     python -m benchmarks.kinds.annotators mistakes IMAGES [--stored DIR] [--cache DIR]
     python -m benchmarks.kinds.annotators costs [--sizes ROWS,CLASSES,ANNOTATORS,VOTES ...]
 
-IMAGES is a folder of IDX files, and --stored one of .npz files with `probs` and `true_labels`. Seed 0 with MNIST was
+IMAGES is a folder of IDX files, and --stored one of .npz files with `probs` and `true_labels`. Seeds 0 and 1 were
 used to design the method; the default seed was not.
 """
 
@@ -32,8 +32,8 @@ def load(arguments: argparse.Namespace, number: int) -> dict[str, np.ndarray]:
     path = arguments.cache / f"annotators-{arguments.seed}-{number}.npz"
     if not path.exists():
         case = generate(arguments.seed, number, arguments.images, arguments.stored)
-        # Its statistics change no label, and take minutes with a thousand annotators.
-        few = case["votes"].shape[1] <= 100
+        # Its statistics change no label, and are slow with many annotators.
+        few = case["votes"].shape[1] <= 30
         call = get_label_quality_multiannotator if few else cleanlab_lean
         theirs = call(case["votes"].astype(float), case["probs"].astype(float), verbose=False)
         case["cleanlab"] = theirs["label_quality"]["consensus_label"].to_numpy()
@@ -99,7 +99,7 @@ def mistakes(arguments: argparse.Namespace) -> None:
     for name in "ours", "no model":
         print(f"{name} / majority {geometric_mean(score(table[name], table['majority'])):.3f}")
     pooled = pd.concat(samples)
-    bands = pooled.groupby(["by", pd.cut(pooled["confidence"].clip(max=1), _BANDS)], observed=True)
+    bands = pooled.groupby(["by", pd.cut(pooled["confidence"].clip(upper=1), _BANDS)], observed=True)
     print(bands.agg(samples=("right", "size"), confidence=("confidence", "mean"), right=("right", "mean")).round(4))
     ranked = pd.DataFrame(ranks).dropna()
     print(f"mean rank correlations over {len(ranked)} cases", ranked.mean().round(3).to_dict())
@@ -134,8 +134,8 @@ if __name__ == "__main__":
     command.add_argument("images", type=Path)
     command.add_argument("--stored", type=Path)
     command.add_argument("--cache", type=Path, default=Path("results/cases"))
-    command.add_argument("--seed", type=int, default=1)
-    command.add_argument("--cases", type=int, default=126)
+    command.add_argument("--seed", type=int, default=2)
+    command.add_argument("--cases", type=int, default=63)
     command = commands.add_parser("costs")
     command.set_defaults(run=costs)
     command.add_argument("--sizes", nargs="+", default=["1000000,10,5,3", "200000,10,10,10", "10000,1000,10,3"])

@@ -35,7 +35,8 @@ def generate(seed: int, number: int, images: Path, stored: Path | None) -> dict[
     present, truth = np.unique(truth[kept], return_inverse=True)
     features, judged, classes = features[kept], judged[kept][:, present], len(present)
 
-    annotators = rng.choice([3, 5, 10, 30, 100, 1000])
+    # cleanlab's time grows with annotators × classes.
+    annotators = min(rng.choice([3, 5, 10, 30, 100, 1000]), 10_000 // classes)
     mean_votes = min(rng.choice([1.2, 2, 2, 3, 3, 5, 10]), annotators)
     votes = simulate(crowd, truth, judged, annotators, mean_votes, rng)
     variant = rng.choice(["", "", "", "+weak", "+overconfident"])

@@ -75,9 +75,9 @@ def _check_model(ballots: Ballots, blocks: list[Block]) -> str | None:
     disputed = np.count_nonzero(evidence.likeliest() != evidence.labels)
     # Two wrong votes outvote the truth about this often, and a model that never saw them would object.
     outvoted = len(evidence.labels) * (1 - agreement(blocks)) ** 2 / 50
-    if disputed == 0 and outvoted > 3:
+    if 5 * disputed + 3 < outvoted:
         return (
-            "The predictions look memorized: they never dispute the majority, though the annotators often differ. "
+            "The predictions look memorized: they hardly ever dispute the majority, though the annotators often differ. "
             "Use held-out predictions, or leave them out."
         )
     return None

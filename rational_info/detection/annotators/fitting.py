@@ -24,7 +24,9 @@ _MANNERS, _MANNER_WEIGHT = np.array([0.8, 0.08, 0.04, 0.08]), 8
 _LOG_SMOOTHING, _SMOOTHING_DEVIATION = 3.5, 1.2
 _DECOY_ODDS, _DECOY_WEIGHT = np.array([0.3, 0.1], np.float32), 3
 _GULLIBILITY, _GULLIBILITY_WEIGHT = 0.35, 20
-_MOST_GULLIBLE = 0.5
+# Were the prediction let grow flatter than its decoys, the two could trade places.
+_LOWEST_SLOPES = np.array([1, -0.25], np.float32)
+_MOST_GULLIBLE = 0.7
 _DAMPING = 0.7
 
 
@@ -155,7 +157,11 @@ class Expectations:
     def _slopes(self) -> np.ndarray:
         slopes, precision = self.crowd.slopes, _SLOPE_DEVIATION**-2
         pull = self.slope_score - precision * (slopes - _SLOPES)
-        return slopes + _DAMPING * np.linalg.solve(self.slope_curvature + precision * np.eye(2), pull).clip(-0.5, 0.5)
+        curvature = self.slope_curvature + precision * np.eye(2)
+        step = np.linalg.solve(curvature, pull)
+        if (held := (slopes <= _LOWEST_SLOPES) & (step < 0)).any():
+            step = np.where(held, 0, pull / curvature.diagonal())
+        return np.maximum(slopes + _DAMPING * step.clip(-0.5, 0.5), _LOWEST_SLOPES)
 
     def _bias(self, bias_deviation: float) -> np.ndarray:
         (score, curvature), precision = self.bias_score, bias_deviation**-2
@@ -178,7 +184,7 @@ class Expectations:
         return np.exp(current + _DAMPING * (share * (pull + precision * typical) - current).clip(-1.5, 1.5)).clip(min=1)
 
     def _gullibility(self) -> np.ndarray:
-        """The crowd as a whole may not prefer decoys, or they and the true classes could trade places."""
+        """The crowd's mean is capped, or any mistake of the model could pass for a decoy that fooled everyone."""
         deceived, picks, weight = self.picks[1], self.picks.sum(0), _GULLIBILITY_WEIGHT
         typical = min(_MOST_GULLIBLE, (deceived.sum() + weight * _GULLIBILITY) / (picks.sum() + weight))
         each = (deceived + weight * typical) / (picks + weight)
