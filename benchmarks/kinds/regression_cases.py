@@ -52,13 +52,17 @@ _SYNTHETIC: dict[str, Callable[[np.random.Generator, np.ndarray, float], np.ndar
     "laplace": lambda rng, f, s: rng.laplace(f, 0.7 * s),
     "heteroscedastic": lambda rng, f, s: rng.normal(f, s * np.exp(0.5 * f).clip(max=4)),
     "hidden scale": lambda rng, f, s: rng.normal(f, s * rng.uniform(0.2, 1.8, len(f))),
+    "hidden group": lambda rng, f, s: rng.normal(f + s * rng.choice([-1, 1], len(f)), s * rng.uniform(0.2, 0.7)),
+    "censored": lambda rng, f, s: rng.normal(f + rng.random(), s).clip(0),
     "skewed": lambda rng, f, s: f + 0.7 * s * rng.gamma(2, size=len(f)),
     "log-normal": lambda rng, f, s: np.exp(0.7 * rng.normal(f, s)),
     "counts": lambda rng, f, s: rng.poisson(np.exp(0.6 * f) / s**1.5).astype(float),
     "overdispersed": lambda rng, f, s: rng.negative_binomial(1 / s, 1 / (1 + s * np.exp(1.5 + 0.7 * f))).astype(float),
     "waiting times": lambda rng, f, s: rng.gamma(0.7 / s**1.5, np.exp(0.7 * f)),
     "ratings": lambda rng, f, s: np.round(rng.normal(3.3 + 1.2 * f, s)).clip(1, 5),
-    "zero-inflated": lambda rng, f, s: (rng.random(len(f)) < expit(f / s * rng.choice([0, 0.2, 1]))) * np.exp(rng.normal(0.4 * f, s / 2)),
+    "zero-inflated": lambda rng, f, s: (
+        (rng.random(len(f)) < expit(f / s * rng.choice([0, 0.2, 1]))) * np.exp(rng.normal(0.4 * f, s / 2))
+    ),
 }
 NOISES = ("none", "swap", "shift", "scatter", "swap", "none", "shift", "uniform", "slip", "sentinel", "mixed")
 MODELS = ("linear", "forest", "boosted", "network")
@@ -95,7 +99,7 @@ def make_case(suite: str, number: int, packages: Path) -> Case:
         kept = rng.permutation(len(truth))[:rows]
         features, truth = features[kept], truth[kept]
     else:
-        data = str(rng.choice(["normal", "normal", "normal", *_SYNTHETIC]))
+        data = str(rng.choice([*["normal"] * 5, *_SYNTHETIC]))
         features, truth = _synthetic(rng, data, rows)
     features = (features - features.mean(0)) / (features.std(0) + 1e-9)
     noise, model = NOISES[number % len(NOISES)], str(rng.choice(MODELS, p=[0.5, 0.15, 0.25, 0.1]))
@@ -144,13 +148,16 @@ def _corrupt(rng: np.random.Generator, truth: np.ndarray, noise: str, rate: floa
     elif noise == "uniform":
         errors = rng.uniform(truth.min(), truth.max(), rows)
     elif noise == "slip":
-        errors, rate = truth * rng.choice([[10, 0.1], [10, 10], [2.2, 2.2], [0.3048, 0.3048]])[np.arange(rows) % 2], rate / 3
+        errors, rate = (
+            truth * rng.choice([[10, 0.1], [10, 10], [2.2, 2.2], [0.3048, 0.3048]])[np.arange(rows) % 2],
+            rate / 3,
+        )
     else:
         errors, rate = np.full(rows, rng.choice([-999, 0, 0])), rate / 3
-    if (truth == truth.round()).all():
+    if (truth == truth.round()).all() and rng.random() < 0.6:
         errors = errors.round()
-    if len(np.unique(truth)) <= 5 and noise in ("shift", "scatter"):
-        errors = errors.clip(truth.min(), truth.max())
+        if np.ptp(truth) <= 5 and noise in ("shift", "scatter"):
+            errors = errors.clip(truth.min(), truth.max())
     return np.where(rng.random(rows) < max(rate, 0.01), errors, truth)
 
 

@@ -1,20 +1,18 @@
 """Labels that are numbers."""
 
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
 from rational_info.detection.assessment import Assessment
 from rational_info.detection.belief import Belief, Hypotheses
-from rational_info.detection.clues import _THREAD_POOLS
 from rational_info.detection.experience import Experience
 from rational_info.detection.inputs import checked_ids, slices
 from rational_info.detection.layout import Layout
 from rational_info.detection.regression_clues import CLUES, Judge
 from rational_info.detection.regression_inputs import Numbers, as_pairs, log_prior
 from rational_info.detection.regression_rows import Pairs
+from rational_info.detection.threads import in_threads
 
 # The mixture has few parameters, so a sample of this size fixes them.
 _FITTED_ROWS = 8000
@@ -42,16 +40,24 @@ def assess_numbers(labels: Any, predictions: Any, ids: Any, prior: Any) -> Asses
         raise ValueError("No sample has a label, so there is nothing to audit.")
     rows, count = pairs.labels.shape
     ids, logs = checked_ids(ids, rows), log_prior(prior, pairs.labels)
-    with _THREAD_POOLS.limit(limits=1, user_api="blas"):  # waking its threads costs more than these products
-        outputs = [_assess(pairs.take(np.s_[:, d]), None if logs is None else logs[:, d]) for d in range(count)]
+    outputs = [_assess(pairs.take(np.s_[:, d]), None if logs is None else logs[:, d]) for d in range(count)]
     found, layout = (outputs[0], Layout((rows,))) if count == 1 else (_joined(outputs), Layout((rows, count)))
     belief, flat = Belief(found.clues, np.zeros(0, int), found.hypotheses), pairs.labels.ravel()
     return Assessment(
-        ids, layout, Numbers(), flat, found.predictive, found.alternative, found.share, belief, found.findings, "regression"
+        ids,
+        layout,
+        Numbers(),
+        flat,
+        found.predictive,
+        found.alternative,
+        found.share,
+        belief,
+        found.findings,
+        "regression",
     )
 
 
-def fit_judge(pairs: Pairs) -> Judge | None:
+def _fit_judge(pairs: Pairs) -> Judge | None:
     """None if the labels leave nothing to compare with."""
     rows = np.flatnonzero(np.isfinite(pairs.labels))
     if len(rows) > _FITTED_ROWS:
@@ -60,7 +66,8 @@ def fit_judge(pairs: Pairs) -> Judge | None:
 
 
 def _assess(pairs: Pairs, log_priors: np.ndarray | None) -> Output:
-    judge, experience, count = fit_judge(pairs), Experience.load("regression"), len(pairs.labels)
+    (judge,) = in_threads(_fit_judge, [pairs])  # for its limit on the BLAS's threads
+    experience, count = Experience.load("regression"), len(pairs.labels)
     predictive, share = np.zeros((2, count), np.float32)
     clues, alternative = np.zeros((len(CLUES) + 1, count), np.float32), pairs.centres.copy()
 
@@ -79,8 +86,7 @@ def _assess(pairs: Pairs, log_priors: np.ndarray | None) -> Output:
             "with, so no label was judged. Audit more samples together."
         ]
     else:
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            list(pool.map(enter, slices(count, _CHUNK)))
+        in_threads(enter, slices(count, _CHUNK))
         signs, findings = judge.signs, judge.findings
     missing, infinite = np.flatnonzero(np.isnan(pairs.labels)), np.flatnonzero(np.isinf(pairs.labels))
     clues[:, missing], predictive[missing], share[missing] = 0, 0, 0
@@ -89,7 +95,11 @@ def _assess(pairs: Pairs, log_priors: np.ndarray | None) -> Output:
 
 
 def _joined(outputs: list[Output]) -> Output:
-    columns = [(each.predictive, each.alternative, each.share, each.hypotheses.log_odds(each.clues)) for each in outputs]
+    columns = [
+        (each.predictive, each.alternative, each.share, each.hypotheses.log_odds(each.clues)) for each in outputs
+    ]
     predictive, alternative, share, log_odds = (np.stack(part, 1).ravel() for part in zip(*columns, strict=True))
     findings = [f"Output {d}: {finding}" for d, each in enumerate(outputs) for finding in each.findings]
-    return Output(predictive, alternative, share, np.stack([np.ones_like(log_odds), log_odds]), _ACROSS_OUTPUTS, findings)
+    return Output(
+        predictive, alternative, share, np.stack([np.ones_like(log_odds), log_odds]), _ACROSS_OUTPUTS, findings
+    )

@@ -4,11 +4,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rational_info.detection.clues import squashed
 from rational_info.detection.regression_marginal import rank_correlation
 from rational_info.detection.regression_mixture import LOWERED, RAISED, SCATTERED, SWAPPED, Densities, Mixture
 from rational_info.detection.regression_rows import Design, Pairs, Rows
 
-CLUES = ("constant", "mixture's log odds", "log residual in the labels' spreads", "on a sentinel")
+CLUES = (
+    "constant",
+    "mixture's log odds",
+    "log residual in the labels' spreads",
+    "a sentinel, or disputed off the grid",
+)
 _FEW = 30
 # A suggestion counts as right within this many of the labels' spreads, or within half a step of their grid.
 _TOLERANCE = 0.1
@@ -43,29 +49,26 @@ class Judge(NamedTuple):
         """To finite labels, not all equal."""
         design = Design.fit(sample)
         rows, agreement = design.rows(sample), abs(rank_correlation(sample.labels, sample.centres))
-        start = Mixture.start(design.marginal, rows, design.units.spread / design.marginal.units.spread)
-        if agreement < 0.15:  # a swapped label would look like a right one
-            start = start.without(SWAPPED)
-        # Heavy tails come first, so that the errors get only what those cannot explain.
-        mixture = start.fitted(rows, 8, fit_tails=False).fitted(rows, 22)
+        at_face_value = design.units.spread / design.marginal.units.spread
+        # Under useless predictions, a swapped label looks just like a right one.
+        mixture = Mixture.fit(design.marginal, rows, at_face_value, with_swaps=agreement > 0.15)
         found = mixture.on(rows)
         signs = _read_signs(mixture, rows, found, agreement)
-        return cls(design, mixture, signs, _findings(sample, design.marginal.units.spread, found, agreement))
+        return cls(design, mixture, signs, _findings(sample, design, found, agreement))
 
     def judge(self, pairs: Pairs) -> Judgement:
         rows, marginal = self.design.rows(pairs), self.design.marginal
         found, spread = self.mixture.on(rows), marginal.units.spread
         log_right, clues = np.log(found.right), np.ones((len(CLUES), len(rows.labels)), np.float32)
-        clues[1] = np.log(found.wrong) - log_right
-        clues[1] = 4 * np.arcsinh(clues[1] / 4)  # extreme odds are less sure than they claim
-        clues[2], clues[3] = np.log(np.abs(found.residuals).clip(0.2, 1e4)), rows.on_sentinel
+        clues[1] = squashed(np.log(found.wrong) - log_right)
+        clues[2] = np.log(np.abs(found.residuals).clip(0.2, 1e4))
+        clues[3] = rows.on_sentinel | (rows.off_grid & (clues[1] > 0))
         log_predicted = pairs.log_densities
         if log_predicted is None:
             log_predicted = log_right - np.log(self.mixture.shares[:SWAPPED].sum() * spread)
 
-        # The median of a two-sided t, and its mass near there, are both close to these.
-        alternative = marginal.nearest_label(found.modes + 0.68 * found.scales * (found.skews - 1 / found.skews))
-        share = np.tanh(0.75 * max(_TOLERANCE, marginal.step / 2) / found.widths)
+        alternative = marginal.nearest_label(found.medians)
+        share = np.tanh(0.75 * max(_TOLERANCE, marginal.step / 2) / found.widths)  # close to the t's mass there
         for atom, p in zip(marginal.atoms[::-1], found.p_atom[::-1], strict=True):
             alternative, share = np.where(p > 0.5, atom, alternative), np.where(p > 0.5, p, share * (1 - p))
         return Judgement(clues, log_predicted, np.log(rows.common) - np.log(spread), alternative, share)
@@ -74,8 +77,7 @@ class Judge(NamedTuple):
 def _read_signs(mixture: Mixture, rows: Rows, found: Densities, agreement: float) -> np.ndarray:
     """What tells errors from the tails of clean labels, chiefly how much worse a mixture without errors fits."""
     clean = mixture.without(SWAPPED, RAISED, LOWERED, SCATTERED).fitted(rows, 10)
-    unaided, count, shares = clean.on(rows), len(rows.labels), mixture.shares
-    gain = np.log((found.right + found.wrong) / (unaided.right + unaided.wrong)).sum()
+    gain, count, shares = mixture.gain_over(clean, rows), len(rows.labels), mixture.shares
     log_scales, p_wrong = np.log(found.scales), found.wrong / (found.right + found.wrong)
     above, below = (np.sum((p_wrong > 0.5) & (side * found.residuals > 0)) for side in (1, -1))
     lean, shifted = np.log((above + 2) / (below + 2)), shares[[RAISED, LOWERED]]
@@ -84,7 +86,7 @@ def _read_signs(mixture: Mixture, rows: Rows, found: Densities, agreement: float
         "agreement": agreement,
         "scatter": log_scales.mean(),
         "its variation": log_scales.std(),
-        "its skew": np.abs(np.log(unaided.skews)).mean(),
+        "its skew": np.abs(np.log(clean.on(rows).skews)).mean(),
         "its tails": np.log(mixture.freedom),
         "its tails without errors": np.log(clean.freedom),
         "gain from errors": np.arcsinh(gain / 2),
@@ -100,11 +102,22 @@ def _read_signs(mixture: Mixture, rows: Rows, found: Densities, agreement: float
         "disputes on one side": abs(lean),
         "disputes on the long side": lean * np.log(found.skews).mean(),
         "atoms": rows.on_atom.any(),
+        "reversals": np.log(_reversals(rows.labels, rows.trend[1]) + 0.003),
     }
     return np.array(list(signs.values()))
 
 
-def _findings(sample: Pairs, spread: float, found: Densities, agreement: float) -> list[str]:
+def _reversals(labels: np.ndarray, centres: np.ndarray) -> float:
+    """High labels on low predictions or the reverse, whichever is rarer, over what chance would give.
+
+    No greater share of the labels can have been swapped.
+    """
+    ends = [[values <= np.quantile(values, 0.2), values >= np.quantile(values, 0.8)] for values in (labels, centres)]
+    return min((np.sum(one & other) + 0.5) / (one.sum() * other.mean() + 1) for one in ends[0] for other in ends[1])
+
+
+def _findings(sample: Pairs, design: Design, found: Densities, agreement: float) -> list[str]:
+    spread = design.marginal.units.spread
     count, misses = len(sample.labels), np.abs(sample.labels - sample.centres) / spread
     if count < _FEW:
         return [f"There are only {count} labels, too few to learn how right ones scatter. Check them by eye."]
@@ -118,7 +131,8 @@ def _findings(sample: Pairs, spread: float, found: Densities, agreement: float) 
             "The predictions look memorized: they equal almost every label, so a lack of flags does not show that "
             "the labels are clean. Use held-out predictions."
         ]
-    if np.median(misses) > max(0.5, 3 * np.median(np.abs(found.residuals))):
+    moved = np.abs(design.marginal.nearest_label(found.medians) - sample.centres) / spread
+    if np.median(moved) > 0.3 and np.median(misses) > 3 * np.median(np.abs(found.residuals)):
         return [
             f"The predictions are on another scale than the labels: their medians are {np.median(sample.centres):.4g} "
             f"and {np.median(sample.labels):.4g}, and they miss by {np.median(misses) * spread:.4g}. They were "

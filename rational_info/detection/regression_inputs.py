@@ -66,7 +66,7 @@ def log_prior(prior: Any, labels: np.ndarray) -> np.ndarray | None:
     if not isinstance(prior, Distribution):
         given = repr(prior) if prior is None or isinstance(prior, str) else f"a {type(prior).__name__}"
         raise TypeError(
-            f'A regression\'s prior is "empirical" or a torch.distributions object such as Normal(mean, std), not {given}.'
+            f'A regression\'s prior is "empirical" or a distribution such as Normal(mean, std), not {given}.'
         )
     shape = tuple(prior.batch_shape + prior.event_shape)
     is_shared = shape in ((), (1,), labels.shape[1:], (1, labels.shape[1]))
@@ -82,7 +82,9 @@ def _as_floats(values: Any, name: str) -> np.ndarray:
     array = np.where(pd.isna(array), np.array(None), array)
     for value in array.flat:
         if isinstance(value, Distribution):
-            raise TypeError(f"{name} must be one batched distribution, as in Normal(means, scales), not a list of them.")
+            raise TypeError(
+                f"{name} must be one batched distribution, as in Normal(means, scales), not a list of them."
+            )
         if value is not None and (isinstance(value, complex) or not isinstance(value, Number)):
             raise TypeError(
                 f"A regression's {name} must be real numbers, but they hold {value!r}. Convert them, or leave "

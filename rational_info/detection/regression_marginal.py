@@ -82,8 +82,14 @@ class Marginal(NamedTuple):
         """In the labels' own units, within their range and on their grid."""
         margin = max(self.step / 2, _MARGIN)
         values = standard.clip(self.edges[0] + margin, self.edges[-1] - margin) * self.units.spread + self.units.centre
+        return self._on_grid(values) if self.step else values
+
+    def is_off_grid(self, labels: np.ndarray) -> np.ndarray:
         if not self.step:
-            return values
+            return np.zeros(len(labels), bool)
+        return np.abs(labels - self._on_grid(labels)) > 1e-3 * self.step * self.units.spread
+
+    def _on_grid(self, values: np.ndarray) -> np.ndarray:
         step, grid = self.step * self.units.spread, self.grid
         nearest = grid[np.searchsorted((grid[1:] + grid[:-1]) / 2, values)]
         return nearest + np.round((values - nearest) / step) * step

@@ -14,6 +14,7 @@ FITTED, GIVEN, SWAPPED, RAISED, LOWERED, SCATTERED, WILD, SENTINEL = range(8)
 # A part that overlaps the right labels may only be mending their shape, so it gives up this much of the overlap.
 # Swapped labels give up less, since they also show where no shape of scatter would put them.
 _OVERLAP_COSTS = np.array([0, 0, 0.25, 0.6, 0.6, 0.7, 0, 0])
+_BOLD_START = np.array([1, 1, 4, 8, 8, 2, 1, 1])
 _LEAST_SCALE = 1e-4
 
 
@@ -37,6 +38,11 @@ class Densities(NamedTuple):
         return self.parts[FITTED] + self.parts[GIVEN] + 1e-300
 
     @property
+    def medians(self) -> np.ndarray:
+        """Of the t, nearly."""
+        return self.modes + 0.68 * self.scales * (self.skews - 1 / self.skews)
+
+    @property
     def wrong(self) -> np.ndarray:
         return self.parts[SWAPPED:].sum(0) + 1e-30
 
@@ -55,6 +61,7 @@ class Mixture:
         shift: How far raised and lowered labels were moved.
         jitter: The standard deviation of that distance.
         reach: The standard deviation of the noise added to scattered labels.
+        off_grid: The share of each part's labels that lie off the labels' grid.
     """
 
     marginal: Marginal
@@ -67,19 +74,37 @@ class Mixture:
     shift: float
     jitter: float
     reach: float
+    off_grid: np.ndarray
 
     @classmethod
-    def start(cls, marginal: Marginal, rows: Rows, slope: float) -> "Mixture":
-        """From a line that half the labels could not move. `slope` takes the predictions at their word."""
+    def fit(cls, marginal: Marginal, rows: Rows, slope: float, *, with_swaps: bool) -> "Mixture":
+        """Heavy tails come first, unless a narrow core with errors beside it fits clearly better."""
+        start = cls._start(marginal, rows, slope).without(*[] if with_swaps else [SWAPPED])
+        cautious = start.fitted(rows, 8, fit_tails=False).fitted(rows, 22)
+        shares, off_grid = start.shares * _BOLD_START, np.where(np.arange(len(start.shares)) < RAISED, 1e-3, 0.5)
+        bold = replace(start, freedom=30.0, shares=shares / shares.sum(), off_grid=off_grid)
+        bold = bold.fitted(rows, 8, fit_tails=False, fit_skew=False).fitted(rows, 22)
+        fits = [(each.gain_over(cautious, rows) - margin, each) for each, margin in ((cautious, 0), (bold, 2))]
+        # Two groups of like size are no sign that either is wrong.
+        fits = [
+            (fit, each) for fit, each in fits if each.shares[RAISED:SCATTERED].max() + each.shares[SCATTERED] < 0.38
+        ]
+        if fits:
+            return max(fits, key=lambda fit: fit[0])[1]
+        return start.without(SWAPPED, RAISED, LOWERED, SCATTERED).fitted(rows, 30)
+
+    @classmethod
+    def _start(cls, marginal: Marginal, rows: Rows, slope: float) -> "Mixture":
         free = ~rows.on_atom.any(0) & ~rows.on_sentinel
         line, residuals = _robust_line(rows.labels[free], rows.trend[1, free], slope)
-        typical = max(1.48 * np.median(np.abs(residuals)), _least_scale(marginal))
+        typical = max(1.2 * np.median(np.abs(residuals)), _least_scale(marginal))
         outlying = np.abs(residuals[np.abs(residuals) > 3 * typical])
         shift = float(np.median(outlying)) if len(outlying) else 5 * typical
         zeros, atoms = np.zeros(len(rows.terms)), np.zeros((len(marginal.atoms), len(rows.terms)))
         shares = np.array([0.9, 0.9 * rows.given.any(), 0.04, 0.015, 0.015, 0.02, 0.002, rows.on_sentinel.mean()])
-        location, scale = np.append(line, np.zeros(len(rows.trend) - 2)), np.append(np.log(0.8 * typical), zeros[1:])
-        return cls(marginal, location, scale, zeros, atoms, 3.0, shares / shares.sum(), shift, shift / 4, shift)
+        location, scale = np.append(line, np.zeros(len(rows.trend) - 2)), np.append(np.log(typical), zeros[1:])
+        off_grid = np.full(len(shares), (rows.off_grid.sum() + 0.5) / (len(free) + 1))
+        return cls(marginal, location, scale, zeros, atoms, 3, shares / shares.sum(), shift, shift / 4, shift, off_grid)
 
     def on(self, rows: Rows) -> Densities:
         modes = self.location @ rows.trend
@@ -108,21 +133,29 @@ class Mixture:
         for here, p in zip(rows.on_atom[::-1], p_atom[::-1], strict=True):
             parts[:SWAPPED] = np.where(here, p / self.marginal.pile_width, parts[:SWAPPED] * (1 - p))
             parts[RAISED:, here] = 0
+        if self.marginal.step:
+            parts *= np.where(rows.off_grid, self.off_grid[:, None], 1 - self.off_grid[:, None])
         parts *= self.shares[:, None]
         return Densities(parts, modes, residuals, z, scales, widths, skews, p_atom)
+
+    def gain_over(self, other: "Mixture", rows: Rows) -> float:
+        """In log likelihood."""
+        own, others = self.on(rows), other.on(rows)
+        return float(np.log((own.right + own.wrong) / (others.right + others.wrong)).sum())
 
     def without(self, *parts: int) -> "Mixture":
         shares = self.shares.copy()
         shares[list(parts)] = 0
         return replace(self, shares=shares / shares.sum())
 
-    def fitted(self, rows: Rows, rounds: int, *, fit_tails: bool = True) -> "Mixture":
+    def fitted(self, rows: Rows, rounds: int, *, fit_tails: bool = True, fit_skew: bool = True) -> "Mixture":
         """By expectation maximization, with a step of Fisher scoring in place of each maximization."""
         mixture = self
         for _ in range(rounds):
             found = mixture.on(rows)
             weights = found.parts / (found.right + found.wrong)
-            mixture = mixture._refit_right(rows, found, weights, fit_tails)._refit_wrong(found, weights)
+            mixture = mixture._refit_right(rows, found, weights, fit_tails)._refit_wrong(rows, found, weights)
+            mixture = mixture if fit_skew else replace(mixture, skew=self.skew)
         return mixture
 
     def _refit_right(self, rows: Rows, found: Densities, weights: np.ndarray, fit_tails: bool) -> "Mixture":
@@ -139,7 +172,8 @@ class Mixture:
         location = _step(rows.trend, right * pull * z * inverse, right * pull * inverse**2, self.location, precisions)
         curvature = right * np.maximum(2 * freedom / (freedom + 3), spread)
         precisions = np.array([0, 4, 1, *12 * bends])
-        scale = _step(rows.terms, right * (spread - 1), curvature, self.scale, precisions)
+        overfit = min(4 / (right.sum() + 1), 0.7)  # about the share of the variance that the location has taken
+        scale = _step(rows.terms, right * (spread - 1 + overfit), curvature, self.scale, precisions)
         slopes = right * (np.sign(z) * spread - (skews**2 - 1) / (skews**2 + 1))
         skew = _step(rows.terms, slopes, curvature + right, self.skew, np.array([6, 12, 50, *30 * bends]))
         if fit_tails:
@@ -156,7 +190,7 @@ class Mixture:
             freedom=freedom,
         )
 
-    def _refit_wrong(self, found: Densities, weights: np.ndarray) -> "Mixture":
+    def _refit_wrong(self, rows: Rows, found: Densities, weights: np.ndarray) -> "Mixture":
         overlaps = weights @ (weights[FITTED] + weights[GIVEN])
         counts = weights.sum(1) - _OVERLAP_COSTS * overlaps + 0.05 * (self.shares > 0)
         counts[SWAPPED] = min(counts[SWAPPED], 0.6 * counts[:SWAPPED].sum())
@@ -168,7 +202,9 @@ class Mixture:
         jitter = (moved @ ((sizes - shift) ** 2 - variances) + (shift / 2) ** 2) / (moved.sum() + 4)
         reach = (scattered @ (sizes**2 - variances) + self.reach**2) / (scattered.sum() + 1)
         jitter, reach = np.sqrt(np.clip(jitter, 0, (shift / 3) ** 2)), np.sqrt(max(reach, least**2))
-        return replace(self, shares=counts / counts.sum(), shift=shift, jitter=jitter, reach=reach)
+        off_grid = (weights @ rows.off_grid + 0.5) / (weights.sum(1) + 1)
+        off_grid[:RAISED] = (weights[:RAISED].sum(0) @ rows.off_grid + 0.5) / (weights[:RAISED].sum() + 1)
+        return replace(self, shares=counts / counts.sum(), shift=shift, jitter=jitter, reach=reach, off_grid=off_grid)
 
 
 def _least_scale(marginal: Marginal) -> float:
@@ -183,10 +219,13 @@ def _step(terms: np.ndarray, slopes: np.ndarray, curves: np.ndarray, at: np.ndar
 
 
 def _robust_line(labels: np.ndarray, centres: np.ndarray, slope: float) -> tuple[np.ndarray, np.ndarray]:
-    """The intercept and slope, among a few candidates, with the least median residual; and the residuals."""
+    """The intercept and slope, among a few candidates, that come closest to half the labels; and the residuals."""
     spreads = [np.subtract(*np.quantile(values, [0.75, 0.25])) for values in (labels, centres)]
     slopes = np.append([slope, 0], np.array([1, 0.85, 0.7, 0.5, 0.25, -1]) * spreads[0] / (spreads[1] or 1))
     residuals = labels - slopes[:, None] * centres
-    offsets = np.median(residuals, axis=1)
-    best = np.median(np.abs(residuals - offsets[:, None]), axis=1).argmin()
-    return np.array([offsets[best], slopes[best]]), residuals[best] - offsets[best]
+    ordered, half = np.sort(residuals), len(labels) // 2
+    lengths = ordered[:, half:] - ordered[:, :-half]
+    # Of the halves that are shortest but for rounding, the first is taken, whatever the units.
+    best, first = np.unravel_index(np.argmax(lengths <= lengths.min() + 1e-9), lengths.shape)
+    offset = np.median(ordered[best, first : first + half + 1])
+    return np.array([offset, slopes[best]]), residuals[best] - offset

@@ -34,6 +34,7 @@ class Rows(NamedTuple):
         common: (n,) the marginal density.
         on_atom: (A, n).
         on_sentinel: (n,).
+        off_grid: (n,).
     """
 
     labels: np.ndarray
@@ -43,6 +44,7 @@ class Rows(NamedTuple):
     common: np.ndarray
     on_atom: np.ndarray
     on_sentinel: np.ndarray
+    off_grid: np.ndarray
 
 
 class Design(NamedTuple):
@@ -72,4 +74,5 @@ class Design(NamedTuple):
             terms[2] = pairs.log_scales.clip(least, most) - typical
             given = np.exp((pairs.log_densities + np.log(marginal.units.spread)).clip(max=30))
         on_atom, on_sentinel = (pairs.labels == piles[:, None] for piles in (marginal.atoms, marginal.sentinels))
-        return Rows(labels, trend, terms, given, marginal.density(pairs.labels, labels), on_atom, on_sentinel.any(0))
+        common, off_grid = marginal.density(pairs.labels, labels), marginal.is_off_grid(pairs.labels)
+        return Rows(labels, trend, terms, given, common, on_atom, on_sentinel.any(0), off_grid)
