@@ -12,7 +12,7 @@ from rational_info.detection.regression_rows import Design, Pairs, Rows
 CLUES = (
     "constant",
     "mixture's log odds",
-    "log residual in the labels' spreads",
+    "log residual in spreads",
     "a sentinel, or disputed off the grid",
 )
 _FEW = 30

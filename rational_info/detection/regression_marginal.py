@@ -59,7 +59,9 @@ class Marginal(NamedTuple):
         sentinels = [pile for pile in piles if _is_sentinel(pile, labels, predictions, is_rest, units.spread)]
         atoms = [pile for pile in piles if pile not in sentinels and np.mean(labels == pile) > 0.02]
         masses = np.array([np.mean(labels == pile) for pile in atoms + sentinels])
-        rest, step = units.standard(labels[~np.isin(labels, atoms + sentinels)]), step / units.spread
+        # Labels between the grid's values would squeeze those into narrow, tall bins.
+        rest = units.standard(_on_grid(labels[~np.isin(labels, atoms + sentinels)], grid, step))
+        step /= units.spread
         edges = _bin_edges(rest, step)
         heights = np.pad(np.histogram(rest, edges)[0] / np.diff(edges) / len(labels), 1)
         return cls(units, grid, np.array(atoms), np.array(sentinels), masses, step, edges, heights)
@@ -82,16 +84,20 @@ class Marginal(NamedTuple):
         """In the labels' own units, within their range and on their grid."""
         margin = max(self.step / 2, _MARGIN)
         values = standard.clip(self.edges[0] + margin, self.edges[-1] - margin) * self.units.spread + self.units.centre
-        return self._on_grid(values) if self.step else values
+        return _on_grid(values, self.grid, self.step * self.units.spread)
 
     def is_off_grid(self, labels: np.ndarray) -> np.ndarray:
         if not self.step:
             return np.zeros(len(labels), bool)
-        return np.abs(labels - self._on_grid(labels)) > 1e-3 * self.step * self.units.spread
+        step = self.step * self.units.spread
+        return np.abs(labels - _on_grid(labels, self.grid, step)) > 1e-3 * step
 
-    def _on_grid(self, values: np.ndarray) -> np.ndarray:
-        step, grid = self.step * self.units.spread, self.grid
-        nearest = grid[np.searchsorted((grid[1:] + grid[:-1]) / 2, values)]
+
+def _on_grid(values: np.ndarray, grid: np.ndarray, step: float) -> np.ndarray:
+    if not step:
+        return values
+    nearest = grid[np.searchsorted((grid[1:] + grid[:-1]) / 2, values)]
+    with np.errstate(over="ignore"):
         return nearest + np.round((values - nearest) / step) * step
 
 
