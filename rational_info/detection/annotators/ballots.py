@@ -76,16 +76,14 @@ class Ballots:
 
     def __init__(self, votes: Votes, probs: np.ndarray, has_model: bool) -> None:
         self.votes, self.probs, self.has_model = votes, probs, has_model
-        rows, self.classes = probs.shape
+        self.classes = probs.shape[1]
         pairs = votes.annotator.astype(np.int64) * self.classes + votes.label
         self._favours = Tally(pairs, None, len(votes.annotators) * self.classes)
+        del pairs
 
-        counts = np.diff(votes.starts)
-        rarest = np.full(rows, np.inf)
-        rarest[counts > 0] = np.minimum.reduceat(votes.per_annotator[votes.annotator], votes.starts[:-1][counts > 0])
-        order = np.argsort(rarest * (1 - np.random.default_rng(_SEED).random(rows)))
-        cost = np.maximum(counts[order].clip(min=1) / _BLOCK_VOTES, self.classes / _BLOCK_VALUES).cumsum()
-        self.parts = [np.sort(part) for part in np.split(order, np.flatnonzero(np.diff(cost.astype(int))) + 1)]
+        counts, order = np.diff(votes.starts), _learning_order(votes)
+        block = np.maximum(counts[order].clip(min=1) / _BLOCK_VOTES, self.classes / _BLOCK_VALUES).cumsum().astype(int)
+        self.parts = [np.sort(part).astype(np.int32) for part in np.split(order, np.flatnonzero(np.diff(block)) + 1)]
 
         # The evidence's labels are the majority's, with ties left to the model. `some_votes` owe it nothing.
         voted = order[: min(np.count_nonzero(counts), max(200, _BLOCK_VALUES // self.classes), 5000)]
@@ -127,6 +125,13 @@ class Ballots:
         with np.errstate(divide="ignore"):
             log_label = np.log(self.probs[rows, majority])
         return Evidence(majority, candidates, kept, rest, log_label, self.votes.frequencies), agreeing
+
+
+def _learning_order(votes: Votes) -> np.ndarray:
+    rarest, voted = np.full(len(votes.ids), np.inf), np.diff(votes.starts) > 0
+    activity = votes.per_annotator.astype(np.float32)[votes.annotator]
+    rarest[voted] = np.minimum.reduceat(activity, votes.starts[:-1][voted])
+    return np.argsort(rarest * (1 - np.random.default_rng(_SEED).random(len(rarest))))
 
 
 def agreement(blocks: list[Block]) -> float:

@@ -77,7 +77,7 @@ def _check_model(ballots: Ballots, blocks: list[Block]) -> str | None:
     outvoted = len(evidence.labels) * (1 - agreement(blocks)) ** 2 / 50
     if 5 * disputed + 3 < outvoted:
         return (
-            "The predictions look memorized: they hardly ever dispute the majority, though the annotators often differ. "
+            "The predictions look memorized: they hardly ever dispute the majority, though annotators often differ. "
             "Use held-out predictions, or leave them out."
         )
     return None

@@ -10,7 +10,7 @@ import pandas as pd
 
 from rational_info.detection.inputs import Classes, as_array, as_column, checked_ids, is_present, slices
 
-_CHUNK_CELLS = 1 << 20
+_CHUNK_CELLS = 1 << 17
 LONG_FORM = "For a list with a row per vote, pass the labels alone, with samples= and annotators=."
 
 
@@ -144,7 +144,8 @@ def _label_columns(
     if not len(labels):
         raise ValueError(f"There is no vote: every entry is None, NaN or ignore_index ({ignore_index}).")
     try:
-        codes, distinct = pd.factorize(labels.astype(np.float32) if labels.dtype == np.float16 else labels)
+        hashable = labels.astype(np.float32) if labels.dtype == np.float16 else labels
+        codes, distinct = pd.factorize(hashable, size_hint=1024)  # by default it makes room for as many as the votes
     except TypeError:
         raise TypeError("Each vote must be one class, as a number or a name, and not a list of them.") from None
     if classes is None and predicted is None:
