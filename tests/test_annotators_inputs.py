@@ -88,7 +88,7 @@ def test_samples_and_annotators_with_no_vote(classes):
     votes[:20], votes[20, 4] = np.nan, 1
     result = ri.consensus(votes, classes=range(classes))
     assert (result.labels[:20] == -100).all()
-    assert result.findings[0].startswith("20 of the samples have no vote")
+    assert result.findings[0].startswith("Nobody voted on 20 of the samples")
     assert result.annotators["votes"].tolist()[4:] == [1, 0]
     assert np.isnan(result.annotators["accuracy"][5])
     assert np.isfinite(result.annotators["bits"]).all()

@@ -19,8 +19,8 @@ def check_consensus(ballots: Ballots, blocks: list[Block], annotators: pd.DataFr
         findings.append(_check_model(ballots, blocks))
     elif unvoted := np.count_nonzero(np.diff(ballots.votes.starts) == 0):
         findings.append(
-            f"{unvoted:,} of the samples have no vote, so they have no label and their view is the prior. "
-            "Leave them out of training, or pass a model's predictions."
+            f"Nobody voted on {unvoted:,} of the samples. Such a sample has no label, and its view is the prior: "
+            "leave it out of training, or pass a model's predictions."
         )
     return [finding for finding in findings if finding]
 

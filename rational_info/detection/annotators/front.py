@@ -61,7 +61,7 @@ def consensus(
         classes = given.columns if classes is None else classes
         ids = given.index if ids is None and samples is not None else ids
     predictions = None if given is None else Predictions.of_samples(given, logits is not None)
-    shape = predictions and (predictions.layout.size, predictions.classes)
+    shape = None if predictions is None else (predictions.layout.size, predictions.classes)
     if samples is None:
         return _combine(read_table(votes, ids, shape, classes, ignore_index), predictions)
     return _combine(read_list(votes, samples, annotators, ids, shape, classes, ignore_index), predictions)
