@@ -46,7 +46,7 @@ class TagFit(NamedTuple):
             has = expit(curves.truth(scores))
             doubt = total(samples * has * (1 - has)) / rarer
             signs += [curves.spurious / frequency + 0.01, curves.missing + 0.01, curves.slope, doubt + 0.003]
-        clusters = np.stack([1 - has, has]) * samples + 1e-9
+        clusters = np.stack([1 - has, has]) * samples
         sizes = total(clusters)
         low, high = centres = total(clusters * scores) / sizes
         spreads = np.sqrt((total(clusters * (scores - centres) ** 2) + 0.01) / (sizes + 1))
