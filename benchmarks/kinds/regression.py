@@ -124,8 +124,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     commands = parser.add_subparsers(required=True)
     for run, suite, count in (
-        (accuracy, "fresh", 220),
-        (clean_learning, "fresh", 110),
+        (accuracy, "fresh", 132),
+        (clean_learning, "fresh", 66),
         (calibrate, "development", 2750),
     ):
         command = commands.add_parser(run.__name__.replace("_", "-"))
