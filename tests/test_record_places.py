@@ -224,3 +224,18 @@ def test_a_place_that_is_the_worst_only_once_does_not_look_so_throughout():
     places, exact = record.places, np.tensordot(record.epoch_weights, epochs.softmax(2)[:, :, 0], 1)
     assert abs((places.label_probability - exact[at(places)])[~places.fair].mean()) < 0.06
     np.testing.assert_allclose(places.probabilities.sum(1), 1, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("samples", "classes", "shape"), [(1, 2, (1,)), (1, 3, (9, 9)), (9, 50, (200,)), (4, 2, (5, 5, 5))]
+)
+def test_any_record_can_be_audited_and_reviewed(samples, classes, shape):
+    target = torch.randint(classes, (samples, *shape))
+    logits = 3 * F.one_hot(target, classes).movedim(-1, 1) + 2 * torch.randn(samples, classes, *shape)
+    logits[0, target.flatten()[0]].view(-1)[0] = -math.inf
+    record = record_of((logits, target))
+    audit = record.audit(prior=None)
+    np.testing.assert_allclose(np.concatenate(audit.predictive), record.places.predictive, atol=1e-4)
+    assert np.isfinite([audit.expected_wrong, *audit.wrong_interval]).all()
+    answers = np.arange(record.places.counts[0]) == 0
+    np.testing.assert_array_equal(audit.review([0], wrong=[answers]).p_wrong[0], answers)

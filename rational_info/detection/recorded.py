@@ -5,11 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rational_info.detection.assessment import assess
+from rational_info.detection.assessment import Assessment, assess, checked_prior, predictive_bits
+from rational_info.detection.belief import Belief
 from rational_info.detection.evidence import Evidence
-from rational_info.detection.experience import Source
+from rational_info.detection.experience import Experience, Source
 from rational_info.detection.inputs import Classes
+from rational_info.detection.kept_clues import examine_kept, stands_for
 from rational_info.detection.layout import Layout
+from rational_info.detection.places import assess_evidence
 from rational_info.detection.result import Audit
 from rational_info.detection.tags import assess_tags
 
@@ -17,6 +20,9 @@ if TYPE_CHECKING:
     from rational_info.recording.places import Places
     from rational_info.recording.predicted import Predicted
     from rational_info.recording.record import Record
+
+# Where this share of the tokens is kept, they are audited as whole sentences are, by their neighbours.
+_NEARLY_WHOLE = 0.8
 
 
 def audit_record(record: "Record", classes: Any = None, prior: Any = "empirical") -> Audit:
@@ -28,22 +34,27 @@ def audit_record(record: "Record", classes: Any = None, prior: Any = "empirical"
         return Audit(assess_tags(record.labels, record.probabilities, False, record.ids, classes, prior, -100, source))
     named = Classes.of(record.labels, record.num_classes, classes, ignore_index=-100)
     named = replace(named, values=np.arange(len(named)))  # a record's labels are columns, whatever the names
-    if (places := record.places) is None:
-        evidence, layout = recorded_evidence(record, record.num_classes), Layout((len(record),))
-        return Audit(assess(evidence, record.ids, layout, named, prior, source))
-    evidence = recorded_evidence(places, record.num_classes)
+    if record.places is not None:
+        return Audit(_assess_places(record, record.places, named, prior))
+    evidence, layout = recorded_evidence(record, record.num_classes), Layout((len(record),))
+    return Audit(assess(evidence, record.ids, layout, named, prior, source))
+
+
+def _assess_places(record: "Record", places: "Places", classes: Classes, prior: Any) -> Assessment:
+    assert record.label_count is not None
+    evidence, weights = recorded_evidence(places, record.num_classes), stands_for(places, record.label_count)
     layout = Layout.ragged(places.counts, places.position, places.shapes)
-    found = assess(evidence, record.ids, layout, named, prior, source, places.fair)
-    return Audit(found if places.fair.all() else replace(found, stands_for=_stands_for(places, record.label_count)))
-
-
-def _stands_for(places: "Places", label_counts: Any) -> np.ndarray:
-    """A sample's worst places stand for themselves, and its milder fair ones share the labels that were left out."""
-    residual, starts = places.total - places.predictive, places.counts.cumsum() - places.counts
-    cutoffs = np.minimum.reduceat(np.where(places.fair, np.inf, residual), starts)
-    is_mild = residual < cutoffs[places.sample]
-    is_mild |= places.fair & ~np.logical_or.reduceat(is_mild, starts)[places.sample]
-    return 1 + is_mild * ((label_counts - places.counts) / np.add.reduceat(is_mild, starts))[places.sample]
+    if places.position.shape[1] == 1 and len(places) >= _NEARLY_WHOLE * weights.sum():
+        found = assess_evidence(evidence, record.ids, layout, classes, prior)
+    else:
+        prior = checked_prior(prior, np.bincount(places.labels, weights, len(classes)), len(record))
+        bits = predictive_bits(evidence.log_label.copy(), places.labels, layout, prior)
+        judged, company, signs, findings = examine_kept(places, evidence, weights, classes.names)
+        hypotheses = Experience.load("kept-places").hypotheses(signs)
+        belief = Belief(judged.clues, np.flatnonzero(judged.tied), hypotheses, company=company)
+        arrays = places.labels, bits, judged.alternative, judged.share
+        found = Assessment(record.ids, layout, classes, *arrays, belief, findings)
+    return found if places.fair.all() else replace(found, stands_for=weights)
 
 
 def recorded_evidence(recorded: "Predicted", classes: int) -> Evidence:
