@@ -14,7 +14,7 @@ from scipy import ndimage
 from torch import nn
 
 from benchmarks.detection.data import corrupt, read_images
-from benchmarks.kinds.token_cases import Case
+from benchmarks.kinds.token_cases import Case, has_annotator
 
 # What is in the scenes, how many classes that makes with the background, and how many steps the network starts with.
 SCENES = {
@@ -51,14 +51,20 @@ def generate(name: str, number: int, folder: Path) -> Case:
     noise = "drop" if noise == "swap" and classes == 2 else noise
     severity, share = int(rng.choice([1, 1, 2, 3])), rng.choice([1, 0.3, 0.3])
     network, clean = deepcopy(_pretrained(content, classes, steps, folder)), rng.random() < 0.2
+    noise = "annotator" if has_annotator(number) else noise
+
+    def label(images: torch.Tensor, truth: np.ndarray) -> np.ndarray:
+        labels = _corrupt(truth, classes, noise, rate, severity, share, rng)
+        if noise == "annotator" and (struck := rng.random(len(truth)) < rate).any():
+            labels[struck] = _predict(_pretrained(content, classes, steps // 4, folder), images[struck]).argmax(1)
+        return labels
+
     if not clean:
         images, truth = _scenes(content, classes, _BATCH * _TUNING_STEPS, _SIDE, folder, rng)
-        _train(network, images, _corrupt(truth, classes, noise, rate, severity, share, rng), 0.01)
+        _train(network, images, label(images, truth), 0.01)
     side = int(rng.choice([32, 48, 64, 96]))
     images, truth = _scenes(content, classes, rng.choice([150_000, 600_000]) // side**2, side, folder, rng, unseen=True)
-    labels = _corrupt(truth, classes, noise, rate, severity, share, rng)
-    with torch.no_grad():
-        probs = torch.cat([network.eval()(batch).softmax(1) for batch in images.split(16)]).contiguous().numpy()
+    labels, probs = label(images, truth), _predict(network, images)
     title = f"{content} {len(truth)}x{classes}x{side}x{side} {noise} {np.mean(labels != truth):.1%}"
     return Case(title + " pretrained" * clean, labels, probs, truth)
 
@@ -69,6 +75,11 @@ def _pretrained(content: str, classes: int, steps: int, folder: Path) -> Network
     network = Network(classes).to(memory_format=torch.channels_last)
     _train(network, *_scenes(content, classes, _BATCH * steps, _SIDE, folder, np.random.default_rng(steps)), 0.02)
     return network
+
+
+@torch.no_grad()
+def _predict(network: Network, images: torch.Tensor) -> np.ndarray:
+    return torch.cat([network.eval()(batch).softmax(1) for batch in images.split(16)]).contiguous().numpy()
 
 
 def _train(network: Network, images: torch.Tensor, masks: np.ndarray, rate: float) -> None:

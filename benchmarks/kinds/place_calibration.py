@@ -9,6 +9,7 @@ from scipy.special import expit, softmax
 
 from benchmarks.detection.calibration import Lesson, learn
 from benchmarks.kinds.token_cases import Case, flat
+from rational_info.detection.clues import CLUES
 from rational_info.detection.evidence import gather_evidence
 from rational_info.detection.experience import Experience
 from rational_info.detection.place_clues import PLACE_CLUES, PlaceClues, examine_places
@@ -49,6 +50,13 @@ def simulated(case: Case, number: int) -> Case:
     return Case(name, labels, np.moveaxis(probs, -1, 1), truth)
 
 
+def folded(case: dict[str, np.ndarray], shape: tuple[int, ...]) -> Case:
+    """A case of `benchmarks.detection` cut into samples of this shape, in which neighbours say nothing."""
+    kept = len(case["labels"]) // np.prod(shape) * np.prod(shape)
+    labels, truth = (case[name][:kept].reshape(-1, *shape) for name in ("labels", "true_labels"))
+    return Case(str(case["name"]), labels, np.moveaxis(case["probs"][:kept].reshape(*labels.shape, -1), -1, 1), truth)
+
+
 def examined(case: Case) -> tuple[PlaceClues, np.ndarray]:
     """The case's clues, and which labels are wrong."""
     labels, predictions = read_places(case.labels, case.probs, logits=False)
@@ -70,8 +78,8 @@ def lesson(found: PlaceClues, wrong: np.ndarray) -> Lesson:
 
 def learn_from(lessons: Iterable[Lesson]) -> Experience:
     """Each case counts alike: its loss is measured against that of the noise model alone."""
-    start = np.zeros((3, len(PLACE_CLUES)))
-    start[:, 0], start[:, 1] = [-1.5, 0, 1], 1
+    start = np.zeros((4, len(PLACE_CLUES)))
+    start[:, 0], start[:3, 1], start[3, len(CLUES)] = [-1.5, 0, 1, 0], 1, 1
     scaled = []
     for taught in lessons:
         mistakes = np.abs(expit(2 * taught.clues[1]) - taught.wrong) @ taught.weights

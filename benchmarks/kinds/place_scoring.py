@@ -1,6 +1,6 @@
 """The commands that the benchmarks of tokens and of pixels share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +9,14 @@ import typer
 from sklearn.metrics import average_precision_score
 
 import rational_info as ri
+from benchmarks.detection import cases as samples
 from benchmarks.detection.calibration import as_json
 from benchmarks.kinds import place_calibration
 from benchmarks.kinds.compare import print_mistakes
 from benchmarks.kinds.token_cases import Case, flat
 
 ROUNDS = 3
+_EXTRA_CASES = 45
 
 #: Gives cleanlab's flags, flat, and its quality score for each sample.
 Peer = Callable[[Case], tuple[np.ndarray, np.ndarray]]
@@ -56,15 +58,19 @@ def commands(
         print_mistakes({f"{number} {case.name}": measure(case, peer, answers) for number, case in enumerate(made)})
 
     @app.command()
-    def calibrate(data: Path, out: Path) -> None:
+    def calibrate(data: Path, mnist: Path, out: Path) -> None:
         """Learn the prior from the development cases. Needed after any change to the clues or signs."""
-        lessons = []
-        for number in range(taught):
-            case = generate("development", number, data)
-            for each in [case, place_calibration.simulated(case, number)][: 1 + (number < 45)]:
-                found, wrong = place_calibration.examined(each)
-                if found.clues[0].any():
-                    lessons.append(place_calibration.lesson(found, wrong))
+
+        def made() -> Iterator[Case]:
+            for number in range(taught):
+                yield (case := generate("development", number, data))
+                if number < _EXTRA_CASES:
+                    yield place_calibration.simulated(case, number)
+                    shape = (20,) if isinstance(case.labels, list) else (10, 10)
+                    yield place_calibration.folded(samples.generate("development", number, mnist), shape)
+
+        examined = map(place_calibration.examined, made())
+        lessons = [place_calibration.lesson(found, wrong) for found, wrong in examined if found.clues[0].any()]
         out.write_text(as_json(place_calibration.learn_from(lessons)))
 
     return app

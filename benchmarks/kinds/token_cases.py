@@ -50,6 +50,10 @@ def generate(name: str, number: int, corpora: Path) -> Case:
     if noise in ("uniform", "pair", "popular") and "O" in names:
         rate /= 2
     labels = _corrupt(truth, names, sentence, noise, rate, rng)
+    if has_annotator(number):
+        noise, seen = "annotator", rng.permutation(len(truth))[:8000]
+        guesses = _tag(features[seen, :-3], truth[seen], features[:, :-3], len(names), 0, rng).argmax(1)
+        labels = np.where(rng.random(sentence[-1] + 1)[sentence] < 0.1 + rate, guesses, truth)
     part = rng.random(sentence[-1] + 1)[sentence]
     audited = part < min(0.5, rng.choice([5000, 20_000, 40_000]) / len(truth))
     trained = ~audited & (part > rng.choice([0, 0, 0.7]))
@@ -61,6 +65,11 @@ def generate(name: str, number: int, corpora: Path) -> Case:
     model = ("network" if hidden else "linear") + "+pretrained" * clean
     title = f"{Path(file).name} {len(truth)}x{len(names)} {noise} {np.mean(labels != truth):.1%} {model}"
     return Case(title, *(np.split(values, ends) for values in (labels, probs, truth)))
+
+
+def has_annotator(number: int) -> bool:
+    """Whether a weaker model, as a simulated annotator, labels some samples: its errors fall where the task is hard."""
+    return number % 7 == 6
 
 
 @cache

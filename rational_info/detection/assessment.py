@@ -11,6 +11,7 @@ from rational_info.detection.belief import Belief
 from rational_info.detection.clues import Judge, Judgement
 from rational_info.detection.evidence import Evidence
 from rational_info.detection.experience import Experience, Source
+from rational_info.detection.findings import check_health
 from rational_info.detection.inputs import UNLABELLED, Classes, as_array, count_labels, slices
 from rational_info.detection.layout import Layout
 from rational_info.detection.threads import in_threads
@@ -94,7 +95,9 @@ def examine(evidence: Evidence, names: list[str], fair: np.ndarray | None = None
     sample = np.flatnonzero((evidence.labels != UNLABELLED) & (True if fair is None else fair))
     if len(sample) > (size := fitted_size(evidence.label_counts)):
         sample = np.sort(np.random.default_rng(0).choice(sample, size, replace=False))
-    judge, found = Judge(evidence.take(sample), sample, evidence.label_counts, names), Judgement.blank(evidence.labels)
+    seen = evidence.take(sample)
+    judge = Judge(seen, sample, check_health(seen, evidence.label_counts, names))
+    found = Judgement.blank(evidence.labels)
 
     def enter(part: slice) -> None:
         found.put(part, judge(evidence.take(part), np.arange(part.start, part.stop)))

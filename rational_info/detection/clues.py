@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import expit
 
 from rational_info.detection.evidence import Evidence, best_candidate
-from rational_info.detection.findings import check_health
+from rational_info.detection.findings import Health
 from rational_info.detection.inputs import UNLABELLED, slices
 from rational_info.detection.layout import Rows
 from rational_info.detection.noise import Likelihood, fit_noise_model
@@ -47,16 +47,16 @@ class Judgement(NamedTuple):
 
 
 class Judge:
-    """Health checks and a noise model, learned from the `sample` of labels in these ascending `rows`.
+    """A noise model, learned from the `sample` of labels in these ascending `rows`.
 
     Attributes:
-        fitted: Those of the rows that passed the checks, so that the noise model was fitted to them.
+        fitted: Those of the rows that passed the health checks, so that the noise model was fitted to them.
         own: The judgement of those, in which no label vouches for itself.
         signs: A value for each of `SIGNS`.
     """
 
-    def __init__(self, sample: Evidence, rows: np.ndarray, label_counts: np.ndarray, names: list[str]) -> None:
-        self.health = check_health(sample, label_counts, names)
+    def __init__(self, sample: Evidence, rows: np.ndarray, health: Health) -> None:
+        self.health = health
         judged = np.flatnonzero(self.health.judged[sample.labels])
         self.fitted, self.own, self.signs = rows[judged], Judgement.blank(sample.labels[:0]), np.zeros(len(SIGNS))
         # A column of zeros is a class that the model does not know, and must not sway the others.

@@ -8,6 +8,8 @@ from scipy.sparse.csgraph import connected_components, min_weight_full_bipartite
 
 from rational_info.detection.evidence import Evidence
 
+#: A class is hardly predicted if it is the top class less often than this for each of its labels.
+HARDLY_PREDICTED = 0.1
 _SCARCE = 5
 _LIFT = 2
 _NAMES_SHOWN = 20
@@ -29,8 +31,9 @@ class Health:
 
     def rename(self, alternative: np.ndarray, labels: np.ndarray) -> None:
         """Turn columns into the classes that they seem to predict, in place, unless that is the label."""
-        renamed = self.column_class[alternative]
-        alternative[:] = np.where(renamed == labels, alternative, renamed)
+        if (self.column_class != np.arange(len(self.column_class))).any():
+            renamed = self.column_class.astype(alternative.dtype)[alternative]
+            np.copyto(alternative, renamed, where=renamed != labels)
 
 
 def check_health(sample: Evidence, label_counts: np.ndarray, names: list[str]) -> Health:
@@ -111,7 +114,7 @@ def _unlearned(sample: Evidence, predicted: np.ndarray) -> np.ndarray:
     """
     counts, classes = sample.label_counts, sample.classes
     favoured = np.bincount(predicted, minlength=classes)
-    if not (rare := (counts >= _SCARCE) & (favoured < 0.1 * counts)).any():
+    if not (rare := (counts >= _SCARCE) & (favoured < HARDLY_PREDICTED * counts)).any():
         return rare
     left_out = sample.rest / max(classes - len(sample.probs), 1)
     pairs = [np.broadcast_to(each, sample.probs.shape).ravel() for each in (predicted, sample.candidates)]

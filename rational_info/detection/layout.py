@@ -98,12 +98,14 @@ class Layout:
 
     def count(self, mask: np.ndarray) -> np.ndarray:
         """How many of each sample's labels are in the mask."""
-        ends = np.zeros(len(self.starts), np.int64)
+        before, total = np.zeros(len(self.starts), np.int64), 0
         for part in slices(len(mask)):
-            within = slice(*np.searchsorted(self.starts, [part.start, part.stop], "right"))
-            ends[within] += np.searchsorted(np.flatnonzero(mask[part]), self.starts[within] - part.start)
-            ends[within.stop :] += np.count_nonzero(mask[part])
-        return np.diff(ends)
+            within, rows = (
+                slice(*np.searchsorted(self.starts, [part.start, part.stop], "right")),
+                mask[part].nonzero()[0],
+            )
+            before[within], total = total + np.searchsorted(rows, self.starts[within] - part.start), total + len(rows)
+        return np.diff(before)
 
     def name(self, row: int) -> str:
         """Where a label is, for a message."""

@@ -11,6 +11,7 @@ from rational_info.detection.assessment import fitted_size
 from rational_info.detection.clues import CLUES, Judge, squashed
 from rational_info.detection.evidence import Evidence
 from rational_info.detection.experience import Experience
+from rational_info.detection.findings import check_health
 from rational_info.detection.inputs import UNLABELLED, slices
 from rational_info.detection.layout import Layout
 from rational_info.detection.neighbours import NEIGHBOUR_CLUES, Neighbourhood
@@ -25,6 +26,7 @@ PLACE_SIGNS = (
     "clear disputes' neighbours are disputed",
     "disputes stand alone",
     "disputes that the noise model upholds",
+    "disputes that are upheld as samples by themselves",
     "disputes that are clear",
     "commonest label",
     "neighbours depend on each other",
@@ -73,10 +75,12 @@ def examine_places(
     screen: Screen, gather: Callable[[np.ndarray], Evidence], layout: Layout, label_counts: np.ndarray, names: list[str]
 ) -> PlaceClues:
     """`gather` gives the evidence in some ascending rows. This uses up the screen."""
-    fitted, pool = screen.samples(fitted_size(label_counts) * 2 // 3, screen.predicted_counts())
-    judge = Judge(replace(gather(fitted), class_mass=screen.class_mass), fitted, label_counts, names)
+    fitted, checked, pool = screen.samples(fitted_size(label_counts) * 2 // 3, label_counts)
+    sample = replace(gather(checked), class_mass=screen.class_mass)
+    judge = Judge(sample.take(np.searchsorted(checked, fitted)), fitted, check_health(sample, label_counts, names))
     screen.margin[:] *= judge.temperature.power
     neighbourhood = Neighbourhood(screen, layout, pool, label_counts)
+    judge.health.rename(screen.rival, screen.labels)
     alone = Experience.load("held-out").hypotheses(judge.signs)
     cells, doubted = _sort_into_cells(screen, judge.health.judged)
     clues = Packed(np.zeros((len(PLACE_CLUES) + 1, _FIRST_OWN + len(doubted)), np.int16))
@@ -101,8 +105,6 @@ def examine_places(
     company[:_FIRST_OWN] = _typical_region(clues[1, _FIRST_OWN:], company[_FIRST_OWN:])
     company *= _REGIONS_IN_COMPANY
     clues[-2, _FIRST_OWN:] = _sample_clue(clues[1, _FIRST_OWN:] > _CLEAR, doubted, screen.labels, layout)
-    if len(judge.fitted) < len(fitted):
-        judge.health.rename(screen.rival, screen.labels)
     signs = _signs(clues[:, _FIRST_OWN :: 1 + len(doubted) // 200_000], label_counts, neighbourhood.dependence)
     return PlaceClues(clues, np.flatnonzero(tied), cells, company, signs, screen.rival, share, judge.health.findings)
 
@@ -172,6 +174,7 @@ def _signs(clues: np.ndarray, label_counts: np.ndarray, dependence: float) -> np
             mean("neighbours' margin", clear),
             mean("no neighbour has the label", disputed),
             logit((expit(log_odds) @ disputed + 1) / (disputed.sum() + 2)),
+            logit((expit(clue["log odds as a sample by itself"]) @ disputed + 1) / (disputed.sum() + 2)),
             logit(((log_odds > 2) @ disputed + 0.5) / (disputed.sum() + 1)),
             logit(label_counts.max() / (label_counts.sum() + 1)),
             np.log(dependence + 0.02),

@@ -52,12 +52,11 @@ def _depth(values: Any) -> int:
     """The number of axes, judged by the first entry that is not empty."""
     if not _is_list(values):
         return values.ndim if isinstance(values, torch.Tensor) else np.ndim(values)
-    filled = (each for each in values if not (isinstance(each, list | tuple | np.ndarray) and _is_empty(each)))
-    return 1 + _depth(next(filled, [] if len(values) else None))
+    return 1 + _depth(next((each for each in values if not _is_empty(each)), [] if len(values) else None))
 
 
 def _is_empty(values: Any) -> bool:
-    return values.size == 0 if isinstance(values, np.ndarray) else not values
+    return not values if isinstance(values, list | tuple) else 0 in getattr(values, "shape", ())
 
 
 def _flattened(labels: Any) -> tuple[np.ndarray, Layout]:
@@ -72,7 +71,7 @@ def _flattened(labels: Any) -> tuple[np.ndarray, Layout]:
         if part.ndim != axes and part.size:
             raise ValueError(f"The labels in row {row} have shape {part.shape}, but the first ones have {axes} axes.")
     shapes = [part.shape if part.ndim == axes else (0,) * axes for part in parts]
-    return np.concatenate([part.ravel() for part in parts if part.size] or [[]]), Layout.ragged(shapes)
+    return np.concatenate([part.ravel() for part in parts if part.size] or [np.zeros(0)]), Layout.ragged(shapes)
 
 
 def _checked_list(parts: list[np.ndarray], layout: Layout, name: str) -> tuple[list[np.ndarray], int]:

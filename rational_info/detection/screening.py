@@ -1,18 +1,35 @@
 """A first look at every token or pixel, which keeps a few bytes of each. Most of them need no second look."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from rational_info.detection.evidence import Evidence, best_candidate
+from rational_info.detection.findings import HARDLY_PREDICTED
 from rational_info.detection.inputs import UNLABELLED, count_labels, slices
 from rational_info.detection.layout import Rows
 from rational_info.detection.predictions import Predictions, label_entries
 from rational_info.detection.threads import in_threads
 
 _POOL = 200_000
-_ENOUGH_OF_ONE_CLASS = 2000
+_ENOUGH_OF_ONE_CLASS, _ENOUGH_OF_A_RARE_CLASS = 2000, 50
 _TINY = np.float32(1e-37)
+
+
+class Samples(NamedTuple):
+    """Ascending rows.
+
+    Attributes:
+        balanced: By predicted class, or a background would crowd out all else. Since the choice ignores the labels,
+            p(label | input) stays as it is, and the noise model needs no weights.
+        checked: Those, and for the health checks some labels of each class that is hardly ever predicted.
+        fair: A plain random sample.
+    """
+
+    balanced: np.ndarray
+    checked: np.ndarray
+    fair: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -63,29 +80,28 @@ class Screen:
         labels = self.labels[rows]
         return labels + (self.rival[rows] - labels) * ((self.margin[rows] > 0) & (labels != UNLABELLED))
 
-    def samples(self, size: int, predicted_counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Two random samples of the labelled rows: about `size` of them balanced by predicted class, and a fair pool.
-
-        A background would crowd out all else. Choosing by the prediction alone leaves p(label | input) as it is.
-        """
-        counts = np.sort(predicted_counts)
+    def samples(self, size: int, label_counts: np.ndarray) -> Samples:
+        """Random samples of the labelled rows, with about `size` in the balanced one."""
+        favoured = self._predicted_counts()
+        counts = np.sort(favoured)
         level = ((size - (counts.cumsum() - counts)) / np.arange(len(counts), 0, -1)).max()
-        chance = min(level, max(counts[:-1].sum(), _ENOUGH_OF_ONE_CLASS)) / predicted_counts.clip(min=1)
-        rng, balanced, pool = np.random.default_rng(0), [], []
-        chance = chance.astype(np.float32)
+        by_prediction = min(level, max(counts[:-1].sum(), _ENOUGH_OF_ONE_CLASS)) / favoured.clip(min=1)
+        is_rare = favoured < HARDLY_PREDICTED * label_counts
+        by_label = is_rare * min(_ENOUGH_OF_A_RARE_CLASS, _ENOUGH_OF_ONE_CLASS / 2 / max(is_rare.sum(), 1))
+        by_label = by_label / label_counts.clip(min=1)
+        rng, fair, found = np.random.default_rng(0), _POOL / counts.sum(), []
         for part in slices(len(self.labels)):
             predicted = self.predicted(part)
             rows = np.flatnonzero(predicted != UNLABELLED)
             luck = rng.random(len(rows), np.float32)
-            balanced.append(part.start + rows[luck < chance.take(predicted.take(rows))])
-            pool.append(part.start + rows[luck < _POOL / counts.sum()])
-        return np.concatenate(balanced), np.concatenate(pool)
+            balanced = luck < by_prediction.astype(np.float32).take(predicted.take(rows))
+            checked = balanced | (luck < by_label.take(self.labels[part].take(rows))) if is_rare.any() else balanced
+            found.append([part.start + rows[chosen] for chosen in (balanced, checked, luck < np.float32(fair))])
+        return Samples(*map(np.concatenate, zip(*found, strict=True)))
 
-    def predicted_counts(self) -> np.ndarray:
-        classes = len(self.class_mass)
-        return np.sum(
-            in_threads(lambda part: count_labels(self.predicted(part), classes), slices(len(self.labels), 1 << 19)), 0
-        )
+    def _predicted_counts(self) -> np.ndarray:
+        classes, parts = len(self.class_mass), slices(len(self.labels), 1 << 19)
+        return np.sum(in_threads(lambda part: count_labels(self.predicted(part), classes), parts), 0)
 
     def _enter(self, part: Rows, candidates: np.ndarray, rivals: np.ndarray) -> None:
         self.rival[part] = best_candidate(candidates, rivals)
