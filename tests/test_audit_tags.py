@@ -1,5 +1,7 @@
 """The audit of tags: what it finds, what it says of tags it cannot judge, and the forms its input takes."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -229,6 +231,7 @@ def test_gaps_count_for_nothing(gap):
     np.testing.assert_array_equal(found.p_wrong[:600], audit(LABELS, PROBS).p_wrong)
     assert not np.any([found.p_wrong[600:], found.predictive[600:], found.labelled[600:]])
     np.testing.assert_array_equal(found.suggested[600:-1], PROBS[:49] > 0.5)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(found)).alternative[:600], 1 - LABELS)
 
 
 @pytest.mark.parametrize(

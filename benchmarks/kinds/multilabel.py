@@ -3,11 +3,12 @@
     python -m benchmarks.kinds.multilabel generate SET DATA_DIR CASES_DIR --count N
     python -m benchmarks.kinds.multilabel score CASES_DIR...
     python -m benchmarks.kinds.multilabel calibrate FILE CASES_DIR...
-    python -m benchmarks.kinds.multilabel speed ROWS TAGS
+    python -m benchmarks.kinds.multilabel speed ROWS TAGS [--jobs 1]
 
 DATA_DIR holds `images`, a folder of IDX files; and for the fresh set, NLTK's `reuters` and river's `yeast.csv.gz`.
 """
 
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -20,7 +21,8 @@ from scipy.special import expit
 import rational_info as ri
 from benchmarks.detection import calibration, scoring
 from benchmarks.kinds import multilabel_cases
-from benchmarks.kinds.compare import print_costs, print_mistakes
+from benchmarks.kinds.compare import CPU, print_mistakes
+from benchmarks.timing import hardware, peak_bytes
 from rational_info.detection.tag_clues import CLUES
 from rational_info.detection.tag_inputs import read_tags
 from rational_info.detection.tags import judge_tags
@@ -107,7 +109,7 @@ def lesson(case: Case) -> calibration.Lesson | None:
     found = judge_tags(read_tags(case["labels"], case["logits"], True, None, -100))
     if found.signs is None:
         return None
-    clues, cells, wrong = found.clues[: len(CLUES)], found.cells.ravel(), (case["labels"] != case["truth"]).ravel()
+    clues, cells, wrong = found.clues[: len(CLUES)], np.asarray(found.cells), (case["labels"] != case["truth"]).ravel()
     p_wrong = expit(clues[1:3].max(0) + 1)
     chances = (clues[0] * np.sqrt(p_wrong) * (1.2 - p_wrong)).astype(float)[cells]
     chances /= chances.sum()
@@ -120,17 +122,21 @@ def lesson(case: Case) -> calibration.Lesson | None:
 
 
 @app.command()
-def speed(rows: int, tags: int, rounds: int = 3) -> None:
-    """Both start from lists of tags, which is all that cleanlab takes. Ours also computes `p_wrong`."""
+def speed(rows: int, tags: int, jobs: int | None = None) -> None:
+    """From lists of tags, which is all that cleanlab takes, to flags."""
     rng = np.random.default_rng(0)
     truth = rng.random((rows, tags), np.float32) < min(0.3, 4 / tags)
     probs = expit(7 * truth - 5 + 1.5 * rng.standard_normal((rows, tags), np.float32)).astype(np.float32)
     labels = tag_lists(multilabel_cases.corrupt(truth, truth, "balanced", rng))
+    ri.audit(labels[:100], probs[:100], task="multilabel")  # imports
     calls = {
         "ri.audit": lambda: ri.audit(labels, probs, task="multilabel").flagged,
-        "cleanlab": lambda: find_multilabel_issues_per_class(labels, probs),
+        "cleanlab": lambda: find_multilabel_issues_per_class(labels, probs, n_jobs=jobs),
     }
-    print_costs(f"{rows:,} x {tags:,}", calls, rounds)
+    print(f"{rows:,} x {tags:,} ({hardware(CPU)})")
+    for name, call in calls.items():  # once each, since cleanlab is slow
+        start, peak = time.perf_counter(), peak_bytes(call, CPU)
+        print(f"  {name}: {time.perf_counter() - start:.2f} s, {peak / 1e6:,.0f} MB")
 
 
 if __name__ == "__main__":

@@ -237,5 +237,5 @@ def _train(
         if model == "recorded":
             recorder.end_epoch()
     if model == "recorded":
-        return logit(recorder.record().probabilities)
+        return logit(recorder.record().probabilities[:, -tags:])  # one tag is recorded as two classes
     return network(torch.from_numpy(unseen)).amax(1).numpy(force=True)

@@ -9,7 +9,7 @@ from rational_info.detection.tag_inputs import row_slices
 
 _FITTED_LEVELS = 32
 # The levels of all tags together, so that few tags get a finer ranking.
-_ALL_LEVELS, _FEWEST_LEVELS, _MOST_LEVELS = 1 << 15, 64, 2048
+_ALL_LEVELS, _FEWEST_LEVELS, _MOST_LEVELS = 1 << 14, 64, 2048
 _SURE_LOGIT = 1000
 
 
@@ -50,18 +50,18 @@ class Counts(NamedTuple):
 
 
 def count_tags(labels: np.ndarray, logits: np.ndarray) -> tuple[Counts, np.ndarray]:
-    """The counts, and each label's position (N, K) in their flattened `labels`."""
+    """The counts, and the level (N, K) that each label is at."""
     tags = labels.shape[1]
     levels = int(np.clip(_ALL_LEVELS // tags, _FEWEST_LEVELS, _MOST_LEVELS)) // _FITTED_LEVELS * _FITTED_LEVELS
     low, high = _score_range(labels, logits)
     step = np.maximum(high - low, np.float32(1e-6)) / (levels - 1)
     counts = np.zeros(2 * tags * levels)
-    cells = np.empty(labels.shape, np.min_scalar_type(len(counts) - 1))
+    at = np.empty(labels.shape, np.min_scalar_type(levels - 1))
     for rows in row_slices(labels):
-        level = np.rint((np.fmin(np.fmax(squashed(logits[rows]), low), high) - low) / step).astype(np.intp)
-        cells[rows] = own = level + (np.arange(tags) + tags * (labels[rows] == 1)) * levels
-        np.add.at(counts, own[labels[rows] != UNLABELLED], 1.0)
-    return Counts(low[:, None] + step[:, None] * np.arange(levels), counts.reshape(2, tags, levels)), cells
+        at[rows] = np.rint((np.fmin(np.fmax(squashed(logits[rows]), low), high) - low) / step)
+        cells = at[rows] + (np.arange(tags) + tags * (labels[rows] == 1)) * levels
+        np.add.at(counts, cells[labels[rows] != UNLABELLED], 1.0)
+    return Counts(low[:, None] + step[:, None] * np.arange(levels), counts.reshape(2, tags, levels)), at
 
 
 def _score_range(labels: np.ndarray, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

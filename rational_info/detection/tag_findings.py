@@ -53,10 +53,10 @@ class TagHealth(NamedTuple):
         return findings + [text.format(_tags(tags, names)) for text, tags in faults.items() if tags.any()]
 
 
-def check_tags(counts: Counts, labels: np.ndarray, cells: np.ndarray) -> TagHealth:
+def check_tags(counts: Counts, labels: np.ndarray, levels: np.ndarray) -> TagHealth:
     absent, present = total(counts.labels)[..., 0]
     rarer, correlation, deviations = np.minimum(absent, present), _correlation(counts), _deviations(counts)
-    predicted = _predicted_tags(counts, labels, cells, correlation)
+    predicted = _predicted_tags(counts, labels, levels, correlation)
     in_place = predicted == np.arange(len(predicted))
     inverted = in_place & (rarer >= 10) & (correlation < -np.maximum(0.2, 6 / np.sqrt(absent + present + 1)))
     judged = in_place & ~inverted & (deviations > _LEAST_DEVIATIONS)
@@ -101,7 +101,7 @@ def _highest_level(labels: np.ndarray, sign: int = 1) -> np.ndarray:
     return np.where(labels > 0, sign * np.arange(labels.shape[1]), -np.inf).max(1)
 
 
-def _predicted_tags(counts: Counts, labels: np.ndarray, cells: np.ndarray, own: np.ndarray) -> np.ndarray:
+def _predicted_tags(counts: Counts, labels: np.ndarray, levels: np.ndarray, own: np.ndarray) -> np.ndarray:
     """The tag that each column predicts: another's if it fits that far better than either fits its own partner."""
     predicted = np.arange(len(own))
     rarer, weak = total(counts.labels).min(0)[:, 0], own < 0.5
@@ -113,7 +113,7 @@ def _predicted_tags(counts: Counts, labels: np.ndarray, cells: np.ndarray, own: 
     rows = np.random.default_rng(0).choice(len(labels), size, replace=False)
     at = np.ix_(rows, tags)
     given = labels[at] != UNLABELLED
-    scores, ticks = _standardized(cells[at] % counts.scores.shape[1], given), _standardized(labels[at], given)
+    scores, ticks = _standardized(levels[at], given), _standardized(labels[at], given)
     fits, own = scores.T @ ticks, own[tags].clip(min=0)
     fits[fits < 2 * np.maximum(own, own[:, None]) + max(6 / np.sqrt(size), 0.1)] = 0
     # A misplaced column has lost its own tag to another, which tells it from one that is only weak.

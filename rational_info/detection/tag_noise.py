@@ -139,7 +139,7 @@ def _climb(
     family: Family,
     design: np.ndarray,
 ) -> np.ndarray:
-    """Fisher scoring of all tags' values (K, P) and the shared ones, which `design` (K, P, S) turns into their means."""
+    """Fisher scoring of the tags' values (K, P) and the shared ones, which `design` (K, P, S) makes their means."""
     precision, shared_precision = np.power(family.tag_deviation, -2), np.power(family.deviation, -2)
     height = objective(values)
     for _ in range(_STEPS):

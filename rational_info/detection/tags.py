@@ -1,16 +1,20 @@
 """Tags, each of which a sample has or lacks: inputs -> counts by score -> noise model -> a belief about each count."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.lib.mixins import NDArrayOperatorsMixin
 from scipy.special import logit
 
 from rational_info.detection.assessment import Assessment
 from rational_info.detection.belief import Belief, Hypotheses
 from rational_info.detection.experience import Experience, Source
-from rational_info.detection.inputs import UNLABELLED, as_array, checked_ids
-from rational_info.detection.layout import Layout
+from rational_info.detection.inputs import UNLABELLED, as_array, checked_ids, slices
+from rational_info.detection.layout import Layout, Rows
 from rational_info.detection.tag_clues import CLUES, TagFit
 from rational_info.detection.tag_counts import Counts, count_tags, total
 from rational_info.detection.tag_findings import check_tags
@@ -20,6 +24,25 @@ from rational_info.labels.prior import TagPrior
 _MOST_DROWNED = 0.95
 
 
+@dataclass(frozen=True, eq=False)
+class Derived(NDArrayOperatorsMixin):
+    """A flat array that takes no memory: `compute` makes its entries from their rows and those of the `sources`."""
+
+    size: int
+    compute: Callable[..., np.ndarray]
+    sources: tuple[np.ndarray, ...]
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __getitem__(self, rows: Rows) -> np.ndarray:
+        numbers = np.arange(*rows.indices(self.size)) if isinstance(rows, slice) else rows
+        return self.compute(numbers, *(source[rows] for source in self.sources))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.concatenate([self[part] for part in slices(self.size)], dtype=dtype)
+
+
 class TagJudgement(NamedTuple):
     """`clues` has a column for each cell, and a row for each of `CLUES`, 0 where the tag was not judged.
 
@@ -27,7 +50,8 @@ class TagJudgement(NamedTuple):
     """
 
     counts: Counts
-    cells: np.ndarray
+    levels: np.ndarray
+    cells: Any
     clues: np.ndarray
     signs: np.ndarray | None
     findings: list[str]
@@ -45,25 +69,20 @@ def assess_tags(
 ) -> Assessment:
     given = read_tags(labels, predictions, logits, classes, ignore_index)
     ids, found = checked_ids(ids, len(given.labels)), judge_tags(given)
-    alternative = (given.logits > 0).view(np.int8)
-    for rows in row_slices(alternative):
-        np.copyto(alternative[rows], 1 - given.labels[rows], where=given.labels[rows] != UNLABELLED)
-    predictive = _predictive_bits(given, _log_prior(prior, found.counts, given.labels.shape))
-    belief = Belief(found.clues, np.arange(0), _hypotheses(source, found.signs), found.cells.ravel())
-    arrays = (
-        given.labels.ravel(),
-        predictive.ravel(),
-        alternative.ravel(),
-        np.broadcast_to(np.float32(1), predictive.size),
-    )
-    return Assessment(
-        ids, Layout(given.shape), given.coding, *arrays, belief, found.findings, "multilabel", given.names
-    )
+    flat, levels = given.labels.ravel(), found.levels.ravel()
+    for rows in row_slices(given.labels):  # a gap has no use for a level, so its prediction is kept there
+        np.copyto(found.levels[rows], given.logits[rows] > 0, where=given.labels[rows] == UNLABELLED)
+    alternative: Any = Derived(len(flat), _alternative, (flat, levels))
+    predictive = _predictive_bits(given, _log_prior(prior, found.counts, given.labels.shape)).ravel()
+    belief = Belief(found.clues, np.arange(0), _hypotheses(source, found.signs), found.cells)
+    arrays = flat, predictive, alternative, np.broadcast_to(np.float32(1), len(flat))
+    layout = Layout(given.shape)
+    return Assessment(ids, layout, given.coding, *arrays, belief, found.findings, "multilabel", given.names)
 
 
 def judge_tags(given: TagInputs) -> TagJudgement:
-    counts, cells = count_tags(given.labels, given.logits)
-    health, frequency = check_tags(counts, given.labels, cells), counts.frequency
+    counts, levels = count_tags(given.labels, given.logits)
+    health, frequency = check_tags(counts, given.labels, levels), counts.frequency
     clues, signs, even_noise = np.zeros((len(CLUES) + 2, *counts.labels.shape), np.float32), None, 0.0
     if health.judged.any():
         fit = TagFit.of(counts.take(health.judged))
@@ -76,7 +95,18 @@ def judge_tags(given: TagInputs) -> TagJudgement:
     offsets[1, drowned] = logit((even_noise / frequency[drowned]).clip(max=_MOST_DROWNED))
     clues[-2], clues[-1] = 1, offsets
     clues[-2, 1, drowned], clues[-2:, :, health.judged] = 0, 0
-    return TagJudgement(counts, cells, clues.reshape(len(clues), -1), signs, health.findings(given.names, drowned))
+    cells = Derived(levels.size, partial(_cells, *counts.scores.shape), (given.labels.ravel(), levels.ravel()))
+    return TagJudgement(
+        counts, levels, cells, clues.reshape(len(clues), -1), signs, health.findings(given.names, drowned)
+    )
+
+
+def _cells(tags: int, count: int, rows: np.ndarray, labels: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    return (rows % tags + tags * (labels == 1)) * count + levels
+
+
+def _alternative(_: np.ndarray, labels: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    return np.where(labels == UNLABELLED, levels.astype(np.int8), 1 - labels)
 
 
 def _hypotheses(source: Source, signs: np.ndarray | None) -> Hypotheses:
