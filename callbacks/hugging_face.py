@@ -1,6 +1,7 @@
 """The callback for Hugging Face's `Trainer`."""
 
 import inspect
+import weakref
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
@@ -116,14 +117,7 @@ class TrainerInformationCallback(TrainerCallback):
         if self not in attached:
             attached.append(self)
             for name, wrapper in wrappers.items():
-                setattr(trainer, name, partial(self._unless_removed, wrapper, trainer, getattr(trainer, name)))
-
-    def _unless_removed(
-        self, wrapper: Callable, trainer: Trainer, method: Callable, /, *args: Any, **kwargs: Any
-    ) -> Any:
-        if self in trainer.callback_handler.callbacks:
-            return wrapper(trainer, method, *args, **kwargs)
-        return method(*args, **kwargs)
+                setattr(trainer, name, _Wrapped(self, wrapper, trainer, name, vars(trainer).get(name)))
 
     def _fetch(self, _: Trainer, fetch: Callable, /, epoch_iterator: Any, *args: Any, **kwargs: Any) -> Any:
         with self._pass.fetching(epoch_iterator) if self._pass else nullcontext():
@@ -140,7 +134,7 @@ class TrainerInformationCallback(TrainerCallback):
     def _evaluate(self, trainer: Trainer, loop: Callable, /, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
         prefix, fit = kwargs.get("metric_key_prefix", "eval"), self._fit if trainer.is_in_train else None
         name = "eval_train" if prefix == "train" else prefix
-        stage = fit and fit.begin_evaluation(name, getattr(dataloader, "dataset", None))
+        stage = fit.begin_evaluation(name, getattr(dataloader, "dataset", None)) if fit else None
         if stage is None:
             fit, stage = None, Stage(name, self._settings, self._run(trainer))
             stage.open_epoch = 0
@@ -185,6 +179,27 @@ class TrainerInformationCallback(TrainerCallback):
             return recorded[stage]
         others = f"There are records of {list(recorded)}." if recorded else "No epoch has ended under this callback."
         raise LookupError("\n".join([f"There is no record of {stage!r}. {others}", *self._doubts.messages.values()]))
+
+
+class _Wrapped:
+    """Stands in for a trainer's method while the callback is among its own.
+
+    It holds the trainer weakly, so that deleting that frees the model's memory and ends the workers at once.
+    """
+
+    def __init__(self, callback: Any, wrapper: Callable, trainer: Trainer, name: str, earlier: Callable | None) -> None:
+        self._callback, self._wrapper, self._name, self._earlier = callback, wrapper, name, earlier
+        self._trainer: Callable[[], Any] = weakref.ref(trainer)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        trainer = self._trainer()
+        method = self._earlier or partial(getattr(type(trainer), self._name), trainer)
+        if self._callback in trainer.callback_handler.callbacks:
+            return self._wrapper(trainer, method, *args, **kwargs)
+        return method(*args, **kwargs)
+
+    def __reduce__(self) -> tuple:
+        return _Wrapped, (self._callback, self._wrapper, self._trainer(), self._name, self._earlier)
 
 
 def _named(means: dict[str, float], prefix: str) -> dict[str, float]:

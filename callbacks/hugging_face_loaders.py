@@ -1,5 +1,6 @@
 """Learning which samples are in each of `Trainer`'s batches, and where the collator has put their tokens."""
 
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -37,7 +38,12 @@ class TrainerTap(Tap):
         base = loader.base_dataloader if issubclass(type(loader), DataLoaderShard) else loader
         if isinstance(tap := Tap.of(base), cls):
             return tap
-        return cls(base) if Tap.fits(base) else None
+        if not Tap.fits(base):
+            return None
+        tap = cls(base)
+        if base.persistent_workers and base is not loader:  # left to the garbage collector, each takes seconds to end
+            weakref.finalize(loader, tap.remove)
+        return tap
 
     def release(self) -> None:
         """Persistent workers keep the tap: starting them again would draw a random number."""

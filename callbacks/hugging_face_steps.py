@@ -68,7 +68,7 @@ class Pass:
         if is_new and isinstance(loader := inspect.getgeneratorlocals(batches).get("self"), DataLoader):
             self._follow(loader)
         yield
-        self._fetched = self._tap and self._tap.queue  # which a callback that iterates the loader would replace
+        self._fetched = self._tap.queue if self._tap else None  # a callback that reads the loader replaces it
 
     @contextmanager
     def observing(self, model: nn.Module, inputs: Any, label_names: list[str]) -> Iterator[None]:

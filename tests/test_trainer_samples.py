@@ -1,11 +1,13 @@
 """The Hugging Face callback finds the right sample for each row, and leaves the run as it was."""
 
 import copy
+import multiprocessing
 import os
 import re
 import socket
 import subprocess
 import sys
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -20,8 +22,6 @@ from rational_info import callbacks
 from rational_info.callbacks import TrainerInformationCallback
 
 DATA, HELD_OUT = texts(labels=one_class), texts(10, seed=1, labels=one_class)
-IS_OLD = not hasattr(hf.TrainingArguments, "train_sampling_strategy")
-BY_LENGTH = {"group_by_length": True} if IS_OLD else {"train_sampling_strategy": "group_by_length"}
 EVALUATING = {"eval_dataset": HELD_OUT, "eval_strategy": "steps", "eval_steps": 2}
 
 
@@ -33,12 +33,12 @@ def own_loss(outputs, labels, num_items_in_batch=None):
     "options",
     [
         {},
-        BY_LENGTH,
+        {"train_sampling_strategy": "group_by_length"},
         {"gradient_accumulation_steps": 4},
         {"dataloader_num_workers": 2, "gradient_accumulation_steps": 2, "dataloader_persistent_workers": True},
         {"label_smoothing_factor": 0.1},
         {"compute_loss_func": own_loss},
-        {"gradient_checkpointing": True},
+        {"activation_checkpointing": True},
     ],
     ids=lambda options: "-".join(options),
 )
@@ -197,6 +197,17 @@ def test_a_callback_added_later_and_removed(tmp_path):
         copy.deepcopy(callback).record()
     trainer.remove_callback(callback)
     assert "eval_predictive_bits" not in trainer.evaluate(HELD_OUT)
+
+
+def test_it_keeps_neither_the_trainer_nor_its_workers_alive(tmp_path):
+    earlier = multiprocessing.active_children()
+    fit = Fit(tmp_path, bert(), DATA, **EVALUATING, dataloader_num_workers=1, dataloader_persistent_workers=True)
+    copied = copy.deepcopy(Fit(tmp_path, bert(), DATA, run="evaluate").trainer)
+    assert "eval_predictive_bits" in copied.evaluate(HELD_OUT)
+    trainer = weakref.ref(fit.trainer)
+    del fit.trainer
+    assert trainer() is None
+    assert set(multiprocessing.active_children()) <= set(earlier)
 
 
 def test_a_search_keeps_its_objective(tmp_path):
