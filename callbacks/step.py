@@ -104,7 +104,7 @@ class Step:
                 ids, bad_ids = None, error
         batch.first_place, batch.means_only = returned.get("first_place"), returned.get("means_only")
         heard = calls[-1].batch if calls and calls[-1].is_of(logits, target) else None
-        if heard is None or not heard.stands_for(batch):
+        if heard is None or not heard.can_replace(batch):
             heard = batch.held(prior)
         return Finding(loader, heard, target, ids, bad_ids)
 
@@ -141,12 +141,12 @@ def _the_one(calls: list[Call]) -> Call:
 
 
 def _task_of(returned: Mapping, calls: list[Call], declared: Task) -> Task:
-    """As the step or the callback declares it, or as the step's loss on labels of that shape does."""
+    """As the step or the callback declares it, or as the step's loss on as many labels does."""
     if isinstance(named := returned.get("task"), str) and named == "multilabel":
         return "multilabel"
-    shape = getattr(returned["target"], "shape", None)
-    is_binary = any(call.batch.task == "multilabel" and call.target.shape == shape for call in calls)
-    return "multilabel" if is_binary and shape == getattr(returned["logits"], "shape", None) else declared
+    sizes = {each.numel() for each in (returned["logits"], returned["target"]) if isinstance(each, Tensor)}
+    is_binary = any(call.batch.task == "multilabel" and sizes == {call.target.numel()} for call in calls)
+    return "multilabel" if is_binary else declared
 
 
 def _with_ids(finding: Finding, call: Call, ids: Any, prior: Prior | None) -> Finding:

@@ -215,6 +215,17 @@ def test_binary_losses_are_recognized(loss, shape, label_shape, tmp_path, device
     np.testing.assert_allclose(logged, [expected.mean(), 1, (expected < 0).mean()], atol=1e-5)
 
 
+def test_a_binary_step_may_return_its_logits_and_ids(tmp_path, device):
+    def step(model, batch):
+        return {"loss": binary_step(model, batch), "logits": model(batch[0]), "target": batch[1], "ids": batch[2]}
+
+    data, expected = binary_data((1,), ())
+    data = DataLoader(TensorDataset(*data.dataset.tensors, 5 + torch.arange(3 * SIZE)), 13, True)
+    record = Fit(tmp_path, device, Scaling(step), data).callback.record()
+    assert record.ids[0] == 5
+    np.testing.assert_allclose(record.predictive, expected[:, 0], atol=1e-5)
+
+
 def test_flattened_tags_are_places(tmp_path, device):
     data, expected = binary_data((4,))
     record = Fit(
@@ -285,6 +296,11 @@ def test_tokens_resume_in_mid_epoch(tmp_path, device):
     assert (fit.doubts, record.epochs.tolist()) == ([], [0, 1, 2])
     np.testing.assert_array_equal(record.places.position, whole.places.position)
     np.testing.assert_allclose(record.places.probabilities, whole.places.probabilities, atol=1e-6)
+
+
+def test_large_images_are_never_copied_but_their_masks_are():
+    sample = {"image": torch.rand(3, 200, 200), "mask": torch.rand(1, 200, 200).round(), "name": "owl", "label": 3}
+    assert list(arrays.Watch(False).arrays([sample] * 2, is_samples=True)) == [("mask",)]
 
 
 @pytest.mark.parametrize("options", [{}, FORK | {"collate_fn": lambda samples: padding(samples)}])

@@ -22,11 +22,11 @@ def bits(logits, target, prior=0.5):
     return gain.masked_fill(target < 0, math.nan).numpy() / math.log(2)
 
 
-@pytest.mark.parametrize("shape", [(), (1,)])
+@pytest.mark.parametrize(("shape", "label_shape"), [((), ()), ((1,), (1,)), ((1,), ())])
 @pytest.mark.parametrize("prior", [None, 0.2, "empirical"])
-def test_one_logit_gives_the_record_of_two_classes(shape, prior, device):
+def test_one_logit_gives_the_record_of_two_classes(shape, label_shape, prior, device):
     epochs, labels = 2 * torch.randn(3, 30), torch.randint(2, (30,))
-    binary = [(logits.view(30, *shape), labels.float().view(30, *shape)) for logits in epochs]
+    binary = [(logits.view(30, *shape), labels.view(30, *label_shape)) for logits in epochs]
     record = record_of(*binary, device=device, task="multilabel", prior=prior)
     classes = [(torch.stack([0 * logits, logits], 1), labels) for logits in epochs]
     expected = record_of(*classes, prior=[0.8, 0.2] if prior == 0.2 else prior)

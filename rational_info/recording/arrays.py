@@ -1,5 +1,6 @@
 """The parts of a dataset's samples that could be their tokens', pixels' or tags' labels."""
 
+import math
 import zlib
 from collections.abc import Collection
 from contextlib import suppress
@@ -15,6 +16,7 @@ from rational_info.recording.pipeline import to_host
 _MOST_PATHS = 8
 _ALL, _NONE = -1, 0
 _PATIENCE = 4
+_LARGE = 1 << 15
 
 
 class Array(NamedTuple):
@@ -79,8 +81,8 @@ class Watch:
         codes, arrays = self._codes.tolist(), {}
         if codes[0] != _NONE:
             for path, leaf in leaves(data[0] if is_samples else data, whole_lists=True):
-                if (codes[0] == _ALL or _code(path) in codes) and not isinstance(leaf, int | float | str):
-                    with suppress(LookupError, TypeError, ValueError, RuntimeError):  # then it is no label
+                with suppress(LookupError, TypeError, ValueError, RuntimeError):  # then it is no label
+                    if _may_be_labels(leaf if is_samples else leaf[0]) if codes[0] == _ALL else _code(path) in codes:
                         arrays[path] = _joined([follow(each, path) for each in data]) if is_samples else _copy(leaf)
         return {path: array for path, array in arrays.items() if array.shapes.shape[1] and len(array.values)}
 
@@ -93,6 +95,16 @@ class Watch:
 
 def _code(path: Path) -> int:
     return 1 + zlib.crc32(repr(path).encode())
+
+
+def _may_be_labels(values: Any) -> bool:
+    """One sample's. A large array of fractions is an image, which would be costly to copy out of every worker."""
+    if not hasattr(values, "__len__") or isinstance(values, str):
+        return False
+    if getattr(values, "ndim", 1) < 2 or not getattr(values, "is_cpu", True) or math.prod(values.shape) < _LARGE:
+        return True
+    array = _numbers(values)
+    return array.dtype.kind != "f" or np.mean(array.flat[:: array.size // 100] % 1 == 0) > 0.25
 
 
 def _copy(field: Any) -> Array:

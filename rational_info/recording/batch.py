@@ -73,7 +73,7 @@ class Batch:
         lacks = self.normalizer is None, self.first_place is None, self.means_only is None, self.columns is None
         return logits.shape[1:], logits.dtype, logits.device, self.target.dtype, options, lacks
 
-    def stands_for(self, other: Self) -> bool:
+    def can_replace(self, other: Self) -> bool:
         """Whether this batch of the same logits and labels takes them in the same way."""
         mine, theirs = (
             (each.logits.shape, each.ignore_index, each.task, each.log_probabilities) for each in (self, other)
@@ -204,6 +204,10 @@ def checked(logits: Tensor, target: Tensor, ignore_index: int, task: Task) -> tu
     """Logits (N, K, ...) and their target. One logit for each sample becomes one tag."""
     if task == "multiclass":
         return checked_batch(logits, target, ignore_index)
+    if isinstance(logits, Tensor) and isinstance(target, Tensor) and logits.shape != target.shape:
+        shorter, longer = sorted([logits.shape, target.shape], key=len)
+        if longer == (*shorter[:1], 1, *shorter[1:]):  # a lone tag's axis, which only one of them has
+            logits, target = logits.reshape(longer), target.reshape(longer)
     checked_tags(logits, target)
     return (logits.reshape(-1, 1), target.reshape(-1, 1)) if logits.ndim < 2 else (logits, target)
 
