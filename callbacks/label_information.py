@@ -28,8 +28,9 @@ _STEPS = ("training_step", "validation_step", "test_step")
 class LabelInformationCallback(Callback):
     """Logs the partition of the labels' information, and records it for every sample in every epoch.
 
-    It finds the logits and labels in the step's cross entropy, and the samples through the loader's sampler. A step
-    may return `logits`, `target` and `ids` instead. Where it cannot be sure, it warns once and records nothing.
+    It finds the logits and labels in the step's cross entropy, over classes or binary, and the samples through the
+    loader's sampler. A sample may have one label, tags, tokens or pixels. A step may return `logits`, `target` and
+    `ids` instead. Where it cannot be sure, it warns once and records nothing.
 
     At each epoch's end it logs, under `train/`, `val/` and `test/`: `predictive_bits`, `residual_bits`,
     `total_bits`, `baseline_bits`, `negative_fraction` and `predictive_fraction`. `val/memorization_bits` is what
