@@ -1,7 +1,7 @@
 """Multi-label cases with known answers: data, a kind of noise and a model's out-of-sample logits, all drawn by seed.
 
-The "development" and "recorded" cases teach the audit's priors; the latter's predictions are the record of one
-training run. So do the "drawn" ones, whose predictions are simulated.
+The audit's priors are learned from the "development" cases, the "drawn" ones, whose predictions are simulated, and
+the "recorded" ones, whose predictions are the record of one training run.
 The "fresh" ones have other data sets and seeds, and one more model.
 """
 

@@ -42,6 +42,9 @@ class Derived(NDArrayOperatorsMixin):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.concatenate([self[part] for part in slices(self.size)], dtype=dtype)
 
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
+        return getattr(ufunc, method)(*map(np.asarray, inputs), **options)
+
 
 class TagJudgement(NamedTuple):
     """`clues` has a column for each cell, and a row for each of `CLUES`, 0 where the tag was not judged.
