@@ -63,12 +63,14 @@ def tokens():
 
 def test_swapped_objects_are_found_and_ranked_first(pixels):
     truth, labels, logits, audit = pixels
-    assert audit.p_wrong.shape == labels.shape and not audit.findings
+    assert audit.p_wrong.shape == labels.shape
+    assert not audit.findings
     assert (audit.flagged != (labels != truth)).sum() < 0.25 * (logits.argmax(1) != truth).sum()
     assert set(audit.worst(6)) == set(range(6))
     assert (audit.suggested == truth)[audit.flagged].mean() > 0.9
     assert audit.wrong_interval[0] <= 600 <= audit.wrong_interval[1]
-    assert len(set(audit.sample_p_wrong)) == 60 and audit.sample_p_wrong.max() < 1
+    assert len(set(audit.sample_p_wrong)) == 60
+    assert audit.sample_p_wrong.max() < 1
     assert (audit.sample_p_wrong >= audit.p_wrong.max((1, 2)) - 1e-6).all()
     assert set(audit.flagged_ids) == set(np.flatnonzero(audit.flagged.any((1, 2))))
 
@@ -99,7 +101,8 @@ def test_a_class_that_the_model_has_only_begun_to_learn_is_not_flagged():
     logits[:, 0] += 8
     audit = ri.audit(truth, logits=logits)
     assert not audit.flagged.any()
-    assert len(audit.findings) == 1 and "begun to learn classes 1, 2, 3" in audit.findings[0]
+    assert len(audit.findings) == 1
+    assert "begun to learn classes 1, 2, 3" in audit.findings[0]
 
 
 def test_stray_labels_of_unused_classes_are_flagged_among_many():
@@ -115,7 +118,8 @@ def test_sentences_keep_their_shapes(tokens):
     assert [len(each) for each in audit.p_wrong] == [len(each) for each in labels]
     wrong = np.concatenate(labels) != np.concatenate(truth)
     assert (np.concatenate(audit.flagged) != wrong).sum() < 0.15 * wrong.sum()
-    assert audit.sample_p_wrong[0] == 0 and 0 not in audit.worst()
+    assert audit.sample_p_wrong[0] == 0
+    assert 0 not in audit.worst()
     flat = torch.tensor(np.concatenate(labels))
     expected = ri.label_information(torch.tensor(np.concatenate(probs)).log(), flat, flat.bincount() / len(flat))
     np.testing.assert_allclose(np.concatenate(audit.predictive), expected.predictive, atol=1e-4)
@@ -139,7 +143,8 @@ def test_padding_and_word_pieces_change_nothing(tokens):
         padded[row, 1 : 2 * len(own) : 2], table[row, :, 1 : 2 * len(own) : 2] = own, predicted.T
     found = ri.audit(padded, table)
     np.testing.assert_allclose(found.p_wrong[padded >= 0], np.concatenate(audit.p_wrong), atol=1e-3)
-    assert not found.p_wrong[padded < 0].any() and (found.labels == padded).all()
+    assert not found.p_wrong[padded < 0].any()
+    assert (found.labels == padded).all()
 
 
 def test_a_list_has_classes_last_even_where_the_sizes_match():
@@ -207,10 +212,12 @@ def test_answers_about_whole_images_leave_the_rest_sane(pixels):
     wrong, ids = labels != truth, [0, 20, 21]
     after = audit.review(ids, wrong=wrong[ids])
     np.testing.assert_array_equal(after.p_wrong[ids], wrong[ids])
-    assert after.sample_p_wrong[ids].tolist() == [1, 0, 0] and not set(after.next_to_review(57)) & set(ids)
+    assert after.sample_p_wrong[ids].tolist() == [1, 0, 0]
+    assert not set(after.next_to_review(57)) & set(ids)
     assert (after.flagged != wrong).sum() <= (audit.flagged != wrong).sum() + 10
     low, high = after.wrong_interval
-    assert low <= 600 <= high and high - low > 60  # 500 independent labels would be counted far more surely
+    assert low <= 600 <= high
+    assert high - low > 60  # 500 independent labels would be counted far more surely
     in_steps = audit.review([21], labels=truth[[21]]).review([20, 0], labels=truth[[20, 0]])
     np.testing.assert_array_equal(in_steps.p_wrong, after.p_wrong)
 
@@ -255,4 +262,5 @@ def test_bad_input_is_named(labels, probs, message):
 @pytest.mark.parametrize(("labels", "probs"), [(WORDS, ROWS), (MASKS, MAPS), ([[1]], [[[0.9, 0.1]]])])
 def test_tiny_inputs_give_a_whole_audit(labels, probs):
     audit = ri.audit(labels, probs)
-    assert audit.summary() and np.isfinite(audit.to_frame()["p_wrong"]).all()
+    assert audit.summary()
+    assert np.isfinite(audit.to_frame()["p_wrong"]).all()

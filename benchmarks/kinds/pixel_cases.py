@@ -1,7 +1,8 @@
 """Scenes with injected errors in their masks, and the out-of-sample predictions of a network trained on such masks.
 
 The "development" scenes hold MNIST's digits (LeCun, Cortes and Burges) or coloured blobs, and were used to design the
-method. The "fresh" ones hold Fashion-MNIST's clothes (Xiao, Rasul and Vollgraf) or coloured fields with no background.
+method, as were the "weak" ones, where the network mistakes whole objects. The "fresh" ones hold Fashion-MNIST's clothes
+(Xiao, Rasul and Vollgraf) or coloured fields with no background.
 """
 
 from copy import deepcopy
@@ -20,6 +21,7 @@ from benchmarks.kinds.token_cases import Case, has_annotator
 SCENES = {
     "development": [("images", 11, 1200), ("blobs", 5, 400), ("images", 4, 300), ("blobs", 2, 200), ("blobs", 12, 900)],
     "fresh": [("images", 11, 1200), ("fields", 6, 400), ("images", 5, 300), ("images", 2, 200), ("images", 7, 700)],
+    "weak": [("images", 11, 200), ("tinted", 6, 400), ("images", 7, 100), ("tinted", 12, 600), ("tinted", 4, 200)],
 }
 NOISES = ("none", "uniform", "swap", "drop", "dilate", "shift", "mixed", "patches", "speckle")
 _SIDE, _BATCH, _TUNING_STEPS = 32, 8, 150
@@ -120,7 +122,7 @@ def _scenes(
             else:
                 kind, radii = 1 + (rng.geometric(0.25) - 1) % (classes - 1), rng.uniform(3, 12, 2)
                 shape = (((np.indices((28, 28)).T - rng.uniform(8, 20, 2)) / radii) ** 2).sum(2) < 1
-                paint = colours[kind] - colours[0] + rng.normal(0, 0.1, 3)
+                paint = colours[kind] - colours[0] + rng.normal(0, 0.4 if content == "tinted" else 0.1, 3)
             mask[window][shape], image[window] = kind, np.where(shape[..., None], paint, image[window])
     images += 0.45 * rng.standard_normal(images.shape, np.float32)
     return torch.from_numpy(images).permute(0, 3, 1, 2), masks

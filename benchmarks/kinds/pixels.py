@@ -1,6 +1,7 @@
 """The audit of pixels beside cleanlab's. DATA is Fashion-MNIST's folder for the fresh cases, and else MNIST's."""
 
 from pathlib import Path
+from timeit import timeit
 
 import numpy as np
 from cleanlab.segmentation.filter import find_label_issues
@@ -18,14 +19,14 @@ def peer(case: Case) -> tuple[np.ndarray, np.ndarray]:
     return flags.ravel(), get_label_quality_scores(case.labels, case.probs, verbose=False)[0]
 
 
-app = commands(__doc__, generate, peer, answers=6, taught=225)
+app = commands(__doc__, generate, peer, answers=6, taught={"development": 225, "weak": 72})
 
 
 @app.command()
-def speed(data: Path, pixels: int = 10_000_000, case: int = 20, rounds: int = 3) -> None:
+def speed(data: Path, pixels: int = 10_000_000, case: int = 30, rounds: int = 3) -> None:
     """Time and memory on a fresh case, tiled into larger images and repeated to this many pixels.
 
-    cleanlab runs in one process, which gives the same flags. By default it starts a pool for each image, and is slower.
+    By default cleanlab starts a pool of processes for each image, which is so slow that only eight are timed that way.
     """
     name, labels, probs, _ = generate("fresh", case, data)
     tiles = 256 // labels.shape[1]
@@ -36,8 +37,10 @@ def speed(data: Path, pixels: int = 10_000_000, case: int = 20, rounds: int = 3)
         audit = ri.audit(labels, probs)
         return audit.flagged, audit.p_wrong
 
-    calls = {"ours": ours, "cleanlab": lambda: find_label_issues(labels, probs, n_jobs=1, verbose=False)}
+    calls = {"ours": ours, "cleanlab, one process": lambda: find_label_issues(labels, probs, n_jobs=1, verbose=False)}
     print_costs(f"{probs.shape} of {name}", calls, rounds)
+    seconds = timeit(lambda: find_label_issues(labels[:8], probs[:8], verbose=False), number=1) / len(labels[:8])
+    print(f"  cleanlab's defaults: {seconds * 1e3:.0f} ms an image, or {seconds * len(labels):.0f} s for all")
 
 
 if __name__ == "__main__":

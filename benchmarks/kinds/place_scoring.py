@@ -47,24 +47,26 @@ def measure(case: Case, peer: Peer, answers: int) -> dict[str, Any]:
 
 
 def commands(
-    about: str, generate: Callable[[str, int, Path], Case], peer: Peer, answers: int, taught: int
+    about: str, generate: Callable[[str, int, Path], Case], peer: Peer, answers: int, taught: dict[str, int]
 ) -> typer.Typer:
     app = typer.Typer(help=about, add_completion=False)
 
     @app.command()
-    def accuracy(data: Path, cases: str = "fresh", count: int = 45) -> None:
+    def accuracy(data: Path, cases: str = "fresh", first: int = 45, count: int = 45) -> None:
         """Mistakes, the interval's coverage, and the samples' ranking."""
-        made = (generate(cases, number, data) for number in range(count))
-        print_mistakes({f"{number} {case.name}": measure(case, peer, answers) for number, case in enumerate(made)})
+        made = (generate(cases, number, data) for number in range(first, first + count))
+        print_mistakes(
+            {f"{number} {case.name}": measure(case, peer, answers) for number, case in enumerate(made, first)}
+        )
 
     @app.command()
     def calibrate(data: Path, mnist: Path, out: Path) -> None:
         """Learn the prior from the development cases. Needed after any change to the clues or signs."""
 
         def made() -> Iterator[Case]:
-            for number in range(taught):
-                yield (case := generate("development", number, data))
-                if number < _EXTRA_CASES:
+            for name, number in ((name, number) for name, count in taught.items() for number in range(count)):
+                yield (case := generate(name, number, data))
+                if name == "development" and number < _EXTRA_CASES:
                     yield place_calibration.simulated(case, number)
                     shape = (20,) if isinstance(case.labels, list) else (10, 10)
                     yield place_calibration.folded(samples.generate("development", number, mnist), shape)

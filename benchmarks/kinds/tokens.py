@@ -19,7 +19,7 @@ def peer(case: Case) -> tuple[np.ndarray, np.ndarray]:
     return np.concatenate(flags), get_label_quality_scores(case.labels, case.probs)[0]
 
 
-app = commands(__doc__, generate, peer, answers=45, taught=135)
+app = commands(__doc__, generate, peer, answers=45, taught={"development": 135})
 
 
 @app.command()

@@ -38,7 +38,7 @@ _CLEAR = 1.0
 _STEPS_A_UNIT = 1024  # every clue is squashed to well within ±32
 # Regions err together too, when they share an object or a word. With this, nine intervals in ten hold after a review.
 _REGIONS_IN_COMPANY = 4
-_JUDGED_AT_A_TIME = 1 << 15
+_JUDGED_AT_A_TIME = 1 << 16
 
 
 @dataclass(frozen=True)
