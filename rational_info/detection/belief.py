@@ -109,6 +109,13 @@ class Belief:
 
     def probabilities(self, dtype: type) -> np.ndarray:
         """That each label is wrong, answered or not. Only an answer makes that 1."""
+        return self._spread(self._cell_probabilities(dtype))
+
+    def likelier_wrong(self, dtype: type) -> np.ndarray:
+        """Where `probabilities` exceed a half, without holding one for each label."""
+        return self._spread(self._cell_probabilities(dtype) > 0.5)
+
+    def _cell_probabilities(self, dtype: type) -> np.ndarray:
         p: np.ndarray = np.empty(self.clues.shape[1], dtype)
         hypotheses = self.hypotheses
 
@@ -118,10 +125,13 @@ class Belief:
         in_threads(enter, slices(len(p), _CHUNK))
         p.clip(max=1 - np.finfo(dtype).epsneg, out=p)
         p[self.tied] = p[self.tied].clip(max=0.5)
+        return p
+
+    def _spread(self, by_cell: np.ndarray) -> np.ndarray:
         if (cells := self.cells) is None:
-            return p
-        spread: np.ndarray = np.empty(len(cells), dtype)
-        in_threads(lambda part: p.take(cells[part], out=spread[part], mode="clip"), slices(len(cells)))
+            return by_cell
+        spread: np.ndarray = np.empty(len(cells), by_cell.dtype)
+        in_threads(lambda part: by_cell.take(cells[part], out=spread[part], mode="clip"), slices(len(cells)))
         return spread
 
     def count_interval(self, p_wrong: np.ndarray, is_open: np.ndarray) -> np.ndarray:

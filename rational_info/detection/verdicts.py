@@ -40,15 +40,20 @@ class Verdicts:
 
     @cached_property
     def p_wrong(self) -> np.ndarray:
-        p_wrong = self.belief.probabilities(np.float64 if self.found.layout.is_one_each else np.float32)
-        for part in slices(len(p_wrong)):
-            p_wrong[part] *= self.found.classes.is_given(self.found.labels[part])
-        p_wrong[self.answers.rows] = self.answers.wrong
-        return p_wrong
+        return self._settled(self.belief.probabilities(np.float64 if self.found.layout.is_one_each else np.float32))
 
     @cached_property
     def flagged(self) -> np.ndarray:
-        return self.p_wrong > 0.5
+        if self.belief.cells is None or self.found.layout.is_one_each:
+            return self.p_wrong > 0.5
+        return self._settled(self.belief.likelier_wrong(np.float32))
+
+    def _settled(self, wrong: np.ndarray) -> np.ndarray:
+        """In place: nothing is wrong where there is no label, and answers are certain."""
+        for part in slices(len(wrong)):
+            wrong[part] *= self.found.classes.is_given(self.found.labels[part])
+        wrong[self.answers.rows] = self.answers.wrong
+        return wrong
 
     @cached_property
     def reviewed(self) -> np.ndarray:
