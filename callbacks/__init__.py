@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rational_info.callbacks.doubts import LabelInformationWarning
-    from rational_info.callbacks.hugging_face import TrainerInformationCallback
+    from rational_info.callbacks.hugging_face.callback import TrainerInformationCallback
     from rational_info.callbacks.label_information import LabelInformationCallback
 
 # Each callback imports its own framework, and only when it is asked for.
 _LAZY = {
     "LabelInformationCallback": "label_information",
     "LabelInformationWarning": "doubts",
-    "TrainerInformationCallback": "hugging_face",
+    "TrainerInformationCallback": "hugging_face.callback",
 }
 
 __all__ = ["LabelInformationCallback", "LabelInformationWarning", "TrainerInformationCallback"]

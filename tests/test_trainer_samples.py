@@ -254,7 +254,7 @@ def test_two_processes(tmp_path):
 def test_without_the_extra(monkeypatch, missing):
     """The ranks above show that this callback needs no Lightning."""
     monkeypatch.setitem(sys.modules, missing, None)
-    monkeypatch.delitem(sys.modules, "rational_info.callbacks.hugging_face")
+    monkeypatch.delitem(sys.modules, "rational_info.callbacks.hugging_face.callback")
     with pytest.raises(ImportError, match=re.escape('pip install ".[transformers]"')):
         callbacks.TrainerInformationCallback()
     assert callbacks.LabelInformationCallback()

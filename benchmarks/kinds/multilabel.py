@@ -23,9 +23,9 @@ from benchmarks.detection import calibration, scoring
 from benchmarks.kinds import multilabel_cases
 from benchmarks.kinds.compare import CPU, print_mistakes
 from benchmarks.timing import hardware, peak_bytes
-from rational_info.detection.tag_clues import CLUES
-from rational_info.detection.tag_inputs import read_tags
-from rational_info.detection.tags import judge_tags
+from rational_info.detection.tags.assessing import judge_tags
+from rational_info.detection.tags.clues import CLUES
+from rational_info.detection.tags.inputs import read_tags
 
 app = typer.Typer(help=__doc__, add_completion=False)
 # Where the search starts: the model errs; the likeliest reading is right; the sharpest is; the labeller errs.

@@ -20,8 +20,8 @@ from benchmarks.detection.calibration import ROWS_A_CASE, Lesson, as_json, learn
 from benchmarks.detection.scoring import geometric_mean, score
 from benchmarks.kinds.compare import print_costs, print_mistakes
 from benchmarks.kinds.regression_cases import Case, load_case
-from rational_info.detection.regression_clues import Judge
-from rational_info.detection.regression_inputs import as_pairs
+from rational_info.detection.regression.clues import Judge
+from rational_info.detection.regression.inputs import as_pairs
 
 # Where the search for hypotheses starts: from "these are the tails of clean labels" to "there are more errors".
 START = [[-4.0, 1.0, 0.0, 0.0], [-2.0, 1.0, 0.0, 0.0], [-0.5, 1.0, 0.0, 0.0], [1.0, 1.0, 0.0, 0.0]]

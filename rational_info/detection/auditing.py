@@ -4,9 +4,9 @@ from typing import Any, get_args
 
 from rational_info.detection.assessment import Task
 from rational_info.detection.places import assess_classes
-from rational_info.detection.regression import assess_numbers
+from rational_info.detection.regression.assessing import assess_numbers
 from rational_info.detection.result import Audit
-from rational_info.detection.tags import assess_tags
+from rational_info.detection.tags.assessing import assess_tags
 
 
 def audit(

@@ -14,7 +14,7 @@ from rational_info.detection.kept_clues import examine_kept, stands_for
 from rational_info.detection.layout import Layout
 from rational_info.detection.places import assess_evidence
 from rational_info.detection.result import Audit
-from rational_info.detection.tags import assess_tags
+from rational_info.detection.tags.assessing import assess_tags
 
 if TYPE_CHECKING:
     from rational_info.recording.places import Places

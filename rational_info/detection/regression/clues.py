@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from rational_info.detection.clues import squashed
-from rational_info.detection.regression_marginal import rank_correlation
-from rational_info.detection.regression_mixture import LOWERED, RAISED, SCATTERED, SWAPPED, Densities, Mixture
-from rational_info.detection.regression_rows import Design, Pairs, Rows
+from rational_info.detection.regression.marginal import rank_correlation
+from rational_info.detection.regression.mixture import LOWERED, RAISED, SCATTERED, SWAPPED, Densities, Mixture
+from rational_info.detection.regression.rows import Design, Pairs, Rows
 
 CLUES = (
     "constant",

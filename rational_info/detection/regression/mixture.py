@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import betaln, digamma, expit
 
-from rational_info.detection.regression_marginal import Marginal
-from rational_info.detection.regression_rows import Rows
+from rational_info.detection.regression.marginal import Marginal
+from rational_info.detection.regression.rows import Rows
 
 # The parts of the mixture. The first two are right labels: by the fitted scatter, and by a given distribution.
 FITTED, GIVEN, SWAPPED, RAISED, LOWERED, SCATTERED, WILD, SENTINEL = range(8)

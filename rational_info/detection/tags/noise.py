@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, logit
 
-from rational_info.detection.tag_counts import Counts, total
+from rational_info.detection.tags.counts import Counts, total
 
 _MOST_SPURIOUS, _MOST_MISSING = 0.45, 0.7
 _STEPS, _STEP_LENGTHS = 12, (1.0, 0.25, 0.04)

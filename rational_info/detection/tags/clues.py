@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, logit
 
-from rational_info.detection.tag_counts import Counts, squashed, total
-from rational_info.detection.tag_noise import Curves, calibrated, fit_curves
+from rational_info.detection.tags.counts import Counts, squashed, total
+from rational_info.detection.tags.noise import Curves, calibrated, fit_curves
 
 CLUES = ("constant", "likeliest log odds", "sharpest log odds", "margin in the prediction", "labelled with the tag")
 # A model trained on noisy labels for long enough predicts them well as they are, so that "no noise" fits too.

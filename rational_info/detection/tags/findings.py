@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rational_info.detection.inputs import UNLABELLED
-from rational_info.detection.tag_counts import Counts, total
+from rational_info.detection.tags.counts import Counts, total
 
 _NAMES_SHOWN = 8
 _LEAST_DEVIATIONS = 2.7

@@ -1,4 +1,4 @@
-"""Tags, each of which a sample has or lacks: inputs -> counts by score -> noise model -> a belief about each count."""
+"""From tags and their predictions to an assessment."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,10 +15,10 @@ from rational_info.detection.belief import Belief, Hypotheses
 from rational_info.detection.experience import Experience, Source
 from rational_info.detection.inputs import UNLABELLED, as_array, checked_ids, slices
 from rational_info.detection.layout import Layout, Rows
-from rational_info.detection.tag_clues import CLUES, TagFit
-from rational_info.detection.tag_counts import Counts, count_tags, total
-from rational_info.detection.tag_findings import check_tags
-from rational_info.detection.tag_inputs import TagInputs, read_tags, row_slices
+from rational_info.detection.tags.clues import CLUES, TagFit
+from rational_info.detection.tags.counts import Counts, count_tags, total
+from rational_info.detection.tags.findings import check_tags
+from rational_info.detection.tags.inputs import TagInputs, read_tags, row_slices
 from rational_info.labels.prior import TagPrior
 
 _MOST_DROWNED = 0.95

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
 from rational_info.callbacks.doubts import Doubt, Reason
-from rational_info.callbacks.hugging_face_loaders import Delivery, Padding, TrainerTap
-from rational_info.callbacks.hugging_face_models import Head, Prediction
+from rational_info.callbacks.hugging_face.loaders import Delivery, Padding, TrainerTap
+from rational_info.callbacks.hugging_face.models import Head, Prediction
 from rational_info.callbacks.stage import Stage
 from rational_info.recording.batch import IGNORED
 

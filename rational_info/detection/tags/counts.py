@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rational_info.detection.inputs import UNLABELLED
-from rational_info.detection.tag_inputs import row_slices
+from rational_info.detection.tags.inputs import row_slices
 
 _FITTED_LEVELS = 32
 # The levels of all tags together, so that few tags get a finer ranking.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
-from rational_info.detection.regression_marginal import Marginal, Units
+from rational_info.detection.regression.marginal import Marginal, Units
 
 _KNOTS = ndtr(np.array([-2.6, -1.6, -0.8, 0, 0.8, 1.6, 2.6]))
 

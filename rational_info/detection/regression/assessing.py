@@ -1,4 +1,4 @@
-"""Labels that are numbers."""
+"""From numbers and their predictions to an assessment."""
 
 from typing import Any, NamedTuple
 
@@ -9,9 +9,9 @@ from rational_info.detection.belief import Belief, Hypotheses
 from rational_info.detection.experience import Experience
 from rational_info.detection.inputs import checked_ids, slices
 from rational_info.detection.layout import Layout
-from rational_info.detection.regression_clues import CLUES, Judge
-from rational_info.detection.regression_inputs import Numbers, as_pairs, log_prior
-from rational_info.detection.regression_rows import Pairs
+from rational_info.detection.regression.clues import CLUES, Judge
+from rational_info.detection.regression.inputs import Numbers, as_pairs, log_prior
+from rational_info.detection.regression.rows import Pairs
 from rational_info.detection.threads import in_threads
 
 # The mixture has few parameters, so a sample of this size fixes them.

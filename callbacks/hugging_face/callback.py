@@ -19,8 +19,8 @@ except ModuleNotFoundError as error:
 
 from rational_info.callbacks.archive import Archive
 from rational_info.callbacks.doubts import Doubts
-from rational_info.callbacks.hugging_face_fit import Fit
-from rational_info.callbacks.hugging_face_steps import WORDING, Pass
+from rational_info.callbacks.hugging_face.fit import Fit
+from rational_info.callbacks.hugging_face.steps import WORDING, Pass
 from rational_info.callbacks.run import Run
 from rational_info.callbacks.stage import Settings, Stage
 from rational_info.recording.batch import Task

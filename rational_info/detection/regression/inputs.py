@@ -10,7 +10,7 @@ import torch
 from torch.distributions import Distribution, Independent
 
 from rational_info.detection.inputs import as_array
-from rational_info.detection.regression_rows import Pairs
+from rational_info.detection.regression.rows import Pairs
 from rational_info.theory.densities import log_density
 from rational_info.theory.inputs import _moved
 

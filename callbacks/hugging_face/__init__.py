@@ -1,0 +1,1 @@
+"""The adapter for Hugging Face's `Trainer`: loaders and models -> steps -> fit -> callback."""

@@ -1,0 +1,1 @@
+"""Labels that are numbers: inputs -> rows -> mixture -> clues -> assessing."""
