@@ -196,3 +196,26 @@ def test_findings():
     assert "memorized" in ri.consensus(votes, logits=5 * majority).findings[0]
     assert "by chance" in ri.consensus(np.random.default_rng(0).permuted(votes, axis=0)).findings[0]
     assert ri.consensus(np.tile(truth[:, None], 3), np.eye(5)[truth]).findings == []
+
+
+@pytest.mark.parametrize("annotators", [3, 30])
+def test_a_strong_model_corrects_careless_votes_that_never_overlap(annotators):
+    votes, probs, truth, _ = simulate([confusion(0.6, 10)] * annotators, rows=5000, signal=4)
+    votes[np.arange(5000)[:, None] % annotators != np.arange(annotators)] = np.nan
+    result = ri.consensus(votes, probs)
+    assert (result.labels != truth).mean() < 0.08  # the votes: 0.4
+    assert result.findings[0].startswith("None of the samples")
+
+
+@pytest.mark.parametrize(("annotators", "classes"), [(127, 2), (128, 127), (129, 128), (3, 129), (300, 300)])
+def test_narrow_integers_hold_every_annotator_and_class(annotators, classes):
+    truth, votes = np.arange(600) % classes, np.full((600, annotators), np.nan)
+    for turn in range(3):
+        votes[np.arange(600), (np.arange(600) + turn) % annotators] = truth
+    probs = softmax(3.0 * np.eye(classes)[truth], 1)
+    result, row, column = ri.consensus(votes, probs), *np.nonzero(~np.isnan(votes))
+    assert (result.labels == truth).all()
+    assert not result.findings
+    assert (result.annotators["votes"] == np.bincount(column)).all()
+    listed = ri.consensus(votes[row, column], probs, samples=row, annotators=column)
+    np.testing.assert_allclose(result.view, listed.view)

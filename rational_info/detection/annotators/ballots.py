@@ -9,12 +9,13 @@ import pandas as pd
 import torch
 from scipy.sparse import csr_array
 
-from rational_info.detection.annotators.votes import Votes
+from rational_info.detection.annotators.votes import Votes, sums_by
 from rational_info.detection.evidence import Evidence
 from rational_info.detection.tempering import Temperature, Tempered
 
 _FEW_CLASSES = 12
 _CANDIDATES = 10
+_ASSUMED_ACCURACY = 0.9
 _BLOCK_VOTES = 10_000
 _BLOCK_VALUES = 1 << 21
 _SEED = 0x9E3779B97F4A7C15  # not one that the data may have been drawn or shuffled with
@@ -28,7 +29,7 @@ class Tally:
         if possible > max(8 * len(keys), 1 << 18):
             keys, seen = pd.factorize(keys)
             self._seen, possible = pd.Index(seen), len(seen) + 1  # a key not seen is looked up at -1
-        self._sums = np.bincount(keys, weights, possible).astype(np.float32)
+        self._sums = sums_by(keys, possible, weights).astype(np.float32)
 
     def __getitem__(self, keys: np.ndarray) -> np.ndarray:
         if self._seen is not None:
@@ -41,14 +42,13 @@ class Block:
     """n samples with M candidate classes each, and their v votes.
 
     Attributes:
-        rows, cast: (n,) and (v,) positions among all samples and all votes.
+        rows: (n,) positions among all samples.
         sample, annotator, label: (v,) with `sample` counted within the block.
         agreeing: (v,) the sample's votes for the same class, this one included.
         favour: (v,) how often the annotator gives this label elsewhere.
     """
 
     rows: np.ndarray
-    cast: np.ndarray
     sample: np.ndarray
     annotator: np.ndarray
     label: np.ndarray
@@ -77,9 +77,9 @@ class Ballots:
     def __init__(self, votes: Votes, probs: np.ndarray, has_model: bool) -> None:
         self.votes, self.probs, self.has_model = votes, probs, has_model
         self.classes = probs.shape[1]
-        pairs = votes.annotator.astype(np.int64) * self.classes + votes.label
-        self._favours = Tally(pairs, None, len(votes.annotators) * self.classes)
-        del pairs
+        possible = len(votes.annotators) * self.classes
+        key_type = np.min_scalar_type(-possible - 1)
+        self._favours = Tally(votes.annotator.astype(key_type) * self.classes + votes.label, None, possible)
 
         counts, order = np.diff(votes.starts), _learning_order(votes)
         block = np.maximum(counts[order].clip(min=1) / _BLOCK_VOTES, self.classes / _BLOCK_VALUES).cumsum().astype(int)
@@ -88,7 +88,7 @@ class Ballots:
         # The evidence's labels are the majority's, with ties left to the model. `some_votes` owe it nothing.
         voted = order[: min(np.count_nonzero(counts), max(200, _BLOCK_VALUES // self.classes), 5000)]
         self.evidence = self._evidence(voted, *self._votes_of(voted))[0]
-        self.some_votes = votes.label[votes.starts[voted] + np.arange(len(voted)) % counts[voted]]
+        self.some_votes = votes.label[votes.starts[voted] + np.arange(len(voted)) % counts[voted]].astype(int)
         self._temperature = Temperature.fit(self.evidence) if has_model else Temperature(1.0, 1e-30)
 
     def blocks(self, first: int = 0) -> Iterator[Block]:
@@ -99,7 +99,13 @@ class Ballots:
             annotator, label = votes.annotator[cast].astype(np.int64), votes.label[cast].astype(np.int64)
             others = self._favours[annotator * self.classes + label] - 1
             favour = (others + 2 * votes.frequencies[label]) / (votes.per_annotator[annotator] + 1).astype(np.float32)
-            yield Block(rows, cast, sample, annotator, label, agreeing, favour, self._temperature.apply(evidence))
+            yield Block(rows, sample, annotator, label, agreeing, favour, self._temperature.apply(evidence))
+
+    def apparent_accuracy(self) -> float:
+        """How often a vote agrees with the model where that is surest, with five more votes in case there are few."""
+        surest = np.argsort(-self.evidence.probs.max(0), kind="stable")[: max(len(self.some_votes) // 5, 50)]
+        agrees = (self.evidence.likeliest() == self.some_votes)[surest if self.has_model else surest[:0]]
+        return (agrees.sum() + 5 * _ASSUMED_ACCURACY) / (len(agrees) + 5)
 
     def _votes_of(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         starts = self.votes.starts[rows]
@@ -134,8 +140,8 @@ def _learning_order(votes: Votes) -> np.ndarray:
     return np.argsort(rarest * (1 - np.random.default_rng(_SEED).random(len(rarest))))
 
 
-def agreement(blocks: list[Block]) -> float:
-    """The share of the pairs of votes on one sample that agree, with five more pairs in case there are none."""
+def agreement(blocks: list[Block], accuracy: float = _ASSUMED_ACCURACY) -> float:
+    """The share of the pairs of votes on one sample that agree. In case there are none, five of `accuracy` join."""
     counts = np.concatenate([np.bincount(block.sample) for block in blocks])
     agreeing = sum(float((block.agreeing - 1).sum()) for block in blocks)
-    return (agreeing / 2 + 4) / (counts @ (counts - 1) / 2 + 5)
+    return (agreeing / 2 + 5 * accuracy**2) / (counts @ (counts - 1) / 2 + 5)

@@ -30,8 +30,8 @@ def _check_votes(ballots: Ballots, blocks: list[Block], anyone_informs: bool) ->
     if compared < min(_ENOUGH, len(ballots.probs) / 2):
         basis = "the model alone" if ballots.has_model else "assumption"
         return (
-            f"Only {compared} of the samples have two or more votes, so how far to trust the annotators rests almost "
-            f"wholly on {basis}. Have more samples labelled twice."
+            f"{f'Only {compared}' if compared else 'None'} of the samples have two or more votes, so how far to trust "
+            f"the annotators rests almost wholly on {basis}. Have more samples labelled twice."
         )
     frequencies = ballots.votes.frequencies
     if frequencies.max() > 1 - len(frequencies) / len(ballots.votes.label):

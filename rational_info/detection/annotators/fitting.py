@@ -57,9 +57,10 @@ def fit_crowd(ballots: Ballots) -> Fit:
 
 
 def _first_guess(ballots: Ballots, blocks: list[Block]) -> Crowd:
-    """Annotators who are all alike, and about as accurate as their agreement suggests."""
+    """Annotators who are all alike, and about as accurate as their agreement suggests, or failing that the model."""
     shape = annotators, classes = len(ballots.votes.annotators), ballots.classes
-    error, none = 0.8 * min(0.4, 1 - float(agreement(blocks)) ** 0.5), np.empty(0, np.int64)
+    accuracy = float(agreement(blocks, ballots.apparent_accuracy())) ** 0.5
+    error, none = 0.8 * min(0.4, 1 - accuracy), np.empty(0, np.int64)
     manners = np.array([1 - error, 0.4 * error, 0.2 * error, 0.4 * error], np.float32)
     return Crowd(
         slopes=_SLOPES,

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from rational_info.detection.annotators.votes import Votes
+from rational_info.detection.annotators.votes import Votes, sums_by
 from rational_info.detection.inputs import UNLABELLED
 
 _ANNOTATORS_SHOWN = 10
@@ -38,7 +38,7 @@ class Consensus:
         self.labels = votes.classes.labels(np.where(self._labelled, likeliest, UNLABELLED))
         self._p_wrong = 1 - view[votes.sample, votes.label]
         counts = votes.per_annotator
-        wrong = np.bincount(votes.annotator, self._p_wrong, len(counts))
+        wrong = sums_by(votes.annotator, len(counts), self._p_wrong)
         accuracy = 1 - wrong / np.where(counts > 0, counts, np.nan)
         table = {"votes": counts, "accuracy": accuracy, "bits": bits / counts.clip(min=1)}
         self.annotators = pd.DataFrame(table, index=votes.annotators)

@@ -19,7 +19,7 @@ class Votes:
     """The V votes that were cast, in the order of their samples.
 
     Attributes:
-        sample, annotator, label: (V,) positions in `ids`, `annotators` and `classes`.
+        sample, annotator, label: (V,) positions in `ids`, `annotators` and `classes`, in narrow integer types.
         listed_at: (V,) each vote's row in a long list. None for a table.
         shape: That of the votes as they were given.
     """
@@ -36,16 +36,16 @@ class Votes:
     @cached_property
     def starts(self) -> np.ndarray:
         """(N + 1,) where each sample's votes begin."""
-        return np.append(0, np.bincount(self.sample, minlength=len(self.ids)).cumsum())
+        return np.append(0, sums_by(self.sample, len(self.ids)).cumsum())
 
     @cached_property
     def per_annotator(self) -> np.ndarray:
-        return np.bincount(self.annotator, minlength=len(self.annotators))
+        return sums_by(self.annotator, len(self.annotators))
 
     @cached_property
     def frequencies(self) -> np.ndarray:
         """(K,) each class's share of the votes, never 0."""
-        counts = np.bincount(self.label, minlength=len(self.classes)) + 0.5
+        counts = sums_by(self.label, len(self.classes)) + 0.5
         return (counts / counts.sum()).astype(np.float32)
 
     def as_given(self, values: np.ndarray) -> np.ndarray:
@@ -53,6 +53,14 @@ class Votes:
         arranged = np.zeros(self.shape, values.dtype)
         arranged[(self.sample, self.annotator) if self.listed_at is None else self.listed_at] = values
         return arranged
+
+
+def sums_by(keys: np.ndarray, possible: int, weights: np.ndarray | None = None) -> np.ndarray:
+    """`np.bincount`, without its 8-byte copy of every key and weight."""
+    sums = np.zeros(possible, int if weights is None else float)
+    for part in slices(len(keys), max(_CHUNK_CELLS, possible)):
+        sums += np.bincount(keys[part], None if weights is None else weights[part], possible)
+    return sums
 
 
 def read_table(votes: Any, ids: Any, predicted: tuple[int, ...] | None, classes: Any, ignore_index: int) -> Votes:
@@ -119,7 +127,7 @@ def _cast_in_array(table: np.ndarray, ignore_index: int) -> tuple[np.ndarray, ..
         cells = table[part].ravel()
         cast = np.flatnonzero(is_present(cells, ignore_index))
         row, column = np.divmod(cast.astype(np.int32), table.shape[1])
-        parts.append((part.start + row, column, cells[cast]))
+        parts.append((part.start + row, column.astype(np.min_scalar_type(-table.shape[1])), cells[cast]))
     return tuple(map(np.concatenate, zip(*parts, strict=True)))
 
 
@@ -155,7 +163,7 @@ def _label_columns(
         raise ValueError("There is only one class to vote for. Name all the classes with classes=[...].")
     try:
         named = Classes.of(distinct, count, classes, ignore_index)
-        return named, named.columns(distinct).astype(np.int32)[codes]
+        return named, named.columns(distinct)[codes]
     except ValueError as error:  # it counts rows among the distinct labels
         first_rows = rows[np.unique(codes, return_index=True)[1]]
         message = re.sub(r"in row (\d+)", lambda found: f"in row {first_rows[int(found[1])]}", str(error))
