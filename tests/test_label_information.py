@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from batches import LAYOUTS, assert_close, gradient, labels_for, laid_out, theorem_parts, widened
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import rational_info as ri
@@ -108,6 +108,7 @@ def test_a_prior_may_be_any_array_on_the_host(prior, device):
     uniform=st.booleans(),
 )
 def test_the_total_is_conserved(seed, classes, trailing, spread, kind, uniform, path, device):
+    assume(classes > 1 or kind != "soft")  # refused, as binary labels without their task
     torch.manual_seed(seed)
     first, second = spread * torch.randn(2, 4, classes, *trailing, device=device, dtype=torch.float64)
     target, prior = labels_for(first, kind), None if uniform else torch.randn(classes).softmax(0)

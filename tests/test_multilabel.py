@@ -8,6 +8,7 @@ import pytest
 import torch
 from batches import assert_close, assert_tag_figures, gradient, tag_parts, widened
 from torch import nn
+from torch.distributions import Bernoulli
 
 import rational_info as ri
 from rational_info.kernels import binary
@@ -259,3 +260,29 @@ LOGITS, MULTI_HOT = torch.zeros(2, 3), torch.tensor([[1, 0, 1], [0, 0, 1]])
 def test_errors_name_their_cause(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("value", [0.0, 1.0])
+def test_one_column_of_logits_needs_its_task_whatever_the_values(value, device):
+    for place in device, "meta":  # the values of a meta tensor cannot be read
+        logits, target = torch.randn(4, 1, device=place), torch.full((4, 1), value, device=place)
+        for call in ri.label_information, ri.LabelInformationMetric().update:
+            with pytest.raises(ValueError, match='task="multilabel"'):
+                call(logits, target)
+    assert ri.ResidualInformationLoss()(torch.randn(4, 1), torch.full((4, 1), value)) == 0  # as PyTorch's
+
+
+@pytest.mark.parametrize("loss", [ri.ResidualInformationLoss, ri.PredictiveInformationLoss])
+@pytest.mark.parametrize("task", ["multilabel", "binary", "regression"])
+def test_a_loss_for_classes_names_the_loss_for_another_task(loss, task):
+    with pytest.raises(ValueError, match=r"BinaryResidualInformationLoss.*prior=Normal"):
+        loss(task=task)
+
+
+def test_bernoulli_beliefs_give_the_predictive_loss_of_tags():
+    logits, target = (30 * torch.randn(9, 3)).requires_grad_(), torch.rand(9, 3) < 0.4
+    prior = torch.tensor([0.1, 0.5, 0.7])
+    loss = ri.PredictiveInformationLoss(Bernoulli(prior), task="regression")(Bernoulli(logits=logits), target)
+    expected = nn.BCEWithLogitsLoss()(logits, target.float()) - nn.BCELoss()(prior.expand(9, 3), target.float())
+    torch.testing.assert_close(loss, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(value, logits) for value in (loss, expected)))

@@ -31,6 +31,12 @@ Observer = Callable[[Tensor, Tensor, Tensor | None], None]
 _FUSE_FROM_CPU = 1 << 18, 1 << 10
 _FUSE_FROM_GPU = 1 << 24, 1 << 18
 
+_OTHER_LOSSES = (
+    "For binary labels and tags, use BinaryResidualInformationLoss(), or for their predictive part call "
+    "PredictiveInformationLoss(prior=Bernoulli(p)) on Bernoulli(logits=logits). For regression, call "
+    "PredictiveInformationLoss(prior=Normal(mean, std)) on a torch.distributions prediction."
+)
+
 
 class ObservableLoss(nn.Module):
     """A loss that can show its batches to others."""
@@ -63,7 +69,11 @@ class InformationLoss(ObservableLoss, nn.CrossEntropyLoss):
         ignore_index: int = -100,
         reduction: str = "mean",
         label_smoothing: float = 0.0,
+        *,
+        task: str = "multiclass",
     ) -> None:
+        if task != "multiclass":
+            raise ValueError(f"{type(self).__name__} with logits is for classes, not task={task!r}. {_OTHER_LOSSES}")
         super().__init__(weight, ignore_index=ignore_index, reduction=reduction, label_smoothing=label_smoothing)
         self._check_options()
 
@@ -150,7 +160,8 @@ class PredictiveInformationLoss(InformationLoss):
     Args:
         prior: Probabilities of shape (K,), or None for uniform. The other options are `nn.CrossEntropyLoss`'s.
             For regression, a `torch.distributions` object: the loss then takes such a prediction, and its gradients
-            are those of the negative log likelihood. A target of NaN is no label.
+            are those of the negative log likelihood. A target of NaN is no label. `Bernoulli` beliefs serve tags.
+        task: Only checked, since the prior's type declares the kind of label.
 
     Example:
         >>> import torch
@@ -167,9 +178,12 @@ class PredictiveInformationLoss(InformationLoss):
         ignore_index: int = -100,
         reduction: str = "mean",
         label_smoothing: float = 0.0,
+        *,
+        task: str = "multiclass",
     ) -> None:
-        super().__init__(weight, ignore_index, reduction, label_smoothing)
         is_regression = isinstance(prior, Distribution)
+        task = "multiclass" if is_regression and task == "regression" else task
+        super().__init__(weight, ignore_index, reduction, label_smoothing, task=task)
         self._distribution = DistributionPrior(prior, fixed=True) if isinstance(prior, Distribution) else None
         self._prior = None if is_regression else Prior.of(prior, fixed=True)
         if is_regression:

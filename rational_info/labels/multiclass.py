@@ -8,7 +8,6 @@ from torch import Tensor
 
 from rational_info.kernels import plain, primitive
 from rational_info.kernels.request import LabelInformation, Request
-from rational_info.kernels.tracing import can_read
 from rational_info.labels.checks import check_defined, check_range, checked_batch
 from rational_info.labels.prior import Prior
 from rational_info.labels.task import IGNORED, CountedTask
@@ -22,7 +21,7 @@ class Multiclass(CountedTask):
     def checked(self, prediction: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
         prediction, target = checked_batch(prediction, target, self.ignore_index)
         # Binary labels (N, 1) would pass for soft labels of one class, with every 0 taken for no label.
-        if target.is_floating_point() and prediction.shape[1] == 1 and can_read(target) and not target.all():
+        if target.is_floating_point() and prediction.shape[1] == 1:
             raise ValueError(
                 'A softmax over one class predicts nothing. For one logit per binary label, use task="multilabel"; '
                 'for real values, a torch.distributions prediction with task="regression".'

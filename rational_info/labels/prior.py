@@ -68,7 +68,10 @@ class Prior:
     def _hold(self, values: Tensor) -> None:
         dim = min(1, values.ndim - 1)
         if values.ndim == 0 or values.shape[dim] == 0:
-            raise ValueError(f"A prior needs a probability for each class; got shape {tuple(values.shape)}.")
+            raise ValueError(
+                f"A prior needs a probability for each class; got shape {tuple(values.shape)}. "
+                'For the probability of yes, use task="multilabel".'
+            )
         valid = is_distribution(values.detach(), dim)
         if _is_refused(valid, _INVALID):
             first = values.detach().movedim(dim, -1)[~valid][0]

@@ -90,7 +90,8 @@ class Regression(Task):
         _check_prior(prediction, initial, target)
         is_whole = can_read(target) and not is_discrete(prediction) and not may_hold_nan(target)
         missing, axes = None if is_whole else self._missing(prediction, target), len(prediction.event_shape)
-        return _log_density(prediction, target, missing, axes), _log_density(initial, target, missing, axes), missing
+        log_prior = _log_density(initial, target, missing, axes)  # first, while no graph holds memory
+        return _log_density(prediction, target, missing, axes), log_prior, missing
 
     def _missing(self, prediction: Distribution, target: Tensor) -> Tensor:
         absent = target.isnan() | (target == self.ignore_index) if is_discrete(prediction) else target.isnan()
