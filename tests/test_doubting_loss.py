@@ -135,7 +135,7 @@ def test_under_lightning_beside_the_callback(device, tmp_path):
         ({"ids": [0.0, 1.0]}, "must be integers"),
         ({"ids": [0, -1]}, r"-1 is not in 0\.\.9"),
         ({"ids": [0, 10]}, r"10 is not in 0\.\.9"),
-        ({"ids": [0]}, "need an id for each label"),
+        ({"ids": [0]}, "need an id for each sample"),
         ({"target": torch.tensor([0, 3])}, "Label 3"),
         ({"target": torch.eye(3)[:2]}, "one class index for each sample"),
     ],

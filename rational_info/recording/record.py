@@ -128,7 +128,10 @@ class Record(Predicted):
 
     def plot_histogram(self, *, ax: "Axes | None" = None) -> "Figure":
         """The distribution of `predictive`."""
-        return _plots().plot_histogram(self.predictive, ax=ax)
+        figure = _plots().plot_histogram(self.predictive, ax=ax)
+        if self.label_count is not None:
+            (ax or figure.axes[0]).set(xlabel="Mean predictive information (bits)", ylabel="Samples (log scale)")
+        return figure
 
     def plot_partition(self, *, ax: "Axes | None" = None) -> "Figure":
         """The mean predictive and residual information in each epoch."""
