@@ -36,7 +36,7 @@ _PLAIN_LEAD, _CELLS_A_NAT, _PLAIN_CELLS, _SEEN_A_CELL = 1.0, 2, 32, 64
 _UNJUDGED, _FIRST_OWN = _PLAIN_CELLS, _PLAIN_CELLS + 1
 _CLEAR = 1.0
 _STEPS_A_UNIT = 1024  # every clue is squashed to well within ±32
-# Regions err together too, when they share an object or a word. With this, nine intervals in ten hold after a review.
+# Regions err together too, when they share an object or a word.
 _REGIONS_IN_COMPANY = 4
 _JUDGED_AT_A_TIME = 1 << 16
 
