@@ -7,10 +7,10 @@ from scipy.special import expit, softmax
 from scipy.stats import norm
 
 from rational_info.detection.belief import Hypotheses
-from rational_info.detection.evidence import gather_evidence
-from rational_info.detection.noise import Likelihood, Parameters, fit_noise_model
-from rational_info.detection.predictions import Predictions
-from rational_info.detection.tempering import Temperature
+from rational_info.detection.classes.evidence import gather_evidence
+from rational_info.detection.classes.noise import Likelihood, Parameters, fit_noise_model
+from rational_info.detection.classes.predictions import Predictions
+from rational_info.detection.classes.tempering import Temperature
 
 
 @pytest.mark.parametrize("classes", [2, 4, 40])

@@ -10,12 +10,12 @@ from scipy import ndimage
 from scipy.special import softmax
 
 import rational_info as ri
-from rational_info.detection import predictions
-from rational_info.detection.evidence import gather_evidence
+from rational_info.detection.classes import predictions
+from rational_info.detection.classes.evidence import gather_evidence
 from rational_info.detection.inputs import Classes
 from rational_info.detection.layout import Layout
-from rational_info.detection.neighbours import _regions
-from rational_info.detection.places import assess_evidence
+from rational_info.detection.places.assessing import assess_evidence
+from rational_info.detection.places.neighbours import _regions
 
 TAGS = ["O", "PER", "LOC"]
 

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from scipy.special import softmax
 
-from rational_info.detection.assessment import examine
 from rational_info.detection.belief import Hypotheses
-from rational_info.detection.evidence import gather_evidence
+from rational_info.detection.classes.assessing import examine
+from rational_info.detection.classes.evidence import gather_evidence
+from rational_info.detection.classes.predictions import Predictions
 from rational_info.detection.experience import Experience
-from rational_info.detection.predictions import Predictions
 
 ROWS_A_CASE = 400
 # Where the search starts: the model errs; the noise model is right; it misses some errors; the labeller errs.

@@ -25,7 +25,7 @@ from benchmarks.kinds import pixel_cases, token_cases
 from benchmarks.kinds.place_calibration import simulated
 from benchmarks.kinds.token_cases import Case, flat
 from rational_info import detection
-from rational_info.detection.kept_clues import KEPT_CLUES, examine_kept, stands_for
+from rational_info.detection.places.kept import KEPT_CLUES, examine_kept, stands_for
 from rational_info.detection.recorded import recorded_evidence
 
 TEXT_LENGTH, PLACES_A_CASE = 256, 400
@@ -104,7 +104,8 @@ def calibrate(sentences: Iterable[Case], images: Iterable[Case]) -> None:
     start = np.zeros((3, len(KEPT_CLUES)))
     start[:, 0], start[:, 1] = [-1.5, 0, 1], 1
     taught = list(lessons(with_simulated(chain(map(as_long_texts, sentences), images))))
-    Path(detection.__file__).with_name("kept-places.json").write_text(as_json(learn(taught, start.tolist())))
+    path = Path(detection.__file__).with_name("priors") / "kept-places.json"
+    path.write_text(as_json(learn(taught, start.tolist())))
 
 
 def main() -> None:

@@ -115,7 +115,7 @@ def lesson(case: Case) -> Lesson:
 
 
 def calibrate(cases: Iterator[Case]) -> None:
-    path = Path(ri.__file__).parent / "detection" / "regression.json"
+    path = Path(ri.__file__).parent / "detection" / "priors" / "regression.json"
     learned = learn([lesson(case) for case in cases], START)
     path.write_text(as_json(learned._replace(covariances=NARROWING * learned.covariances)))
 

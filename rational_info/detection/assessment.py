@@ -2,24 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, Protocol
+from typing import Literal, Protocol
 
 import numpy as np
 import pandas as pd
 
 from rational_info.detection.belief import Belief
-from rational_info.detection.clues import Judge, Judgement
-from rational_info.detection.evidence import Evidence
-from rational_info.detection.experience import Experience, Source
-from rational_info.detection.findings import check_health
-from rational_info.detection.inputs import UNLABELLED, Classes, as_array, count_labels, slices
 from rational_info.detection.layout import Layout
-from rational_info.detection.threads import in_threads
-from rational_info.labels.prior import Prior
-
-_FITTED_ROWS, _FITTED_ROWS_A_CLASS, _MOST_FITTED_ROWS = 25_000, 200, 250_000
-_JUDGED_AT_A_TIME = 1 << 15
-
 
 Task = Literal["multiclass", "multilabel", "regression"]
 
@@ -65,82 +54,3 @@ class Assessment:
     @cached_property
     def index(self) -> pd.Index:
         return pd.Index(self.ids)
-
-
-def assess(
-    evidence: Evidence,
-    ids: np.ndarray,
-    layout: Layout,
-    classes: Classes,
-    prior: Any,
-    source: Source,
-    fair: np.ndarray | None = None,
-) -> Assessment:
-    """Judge each label by itself. If some were picked for their errors, `fair` marks the others, to learn from."""
-    labels = evidence.labels
-    counts = (
-        evidence.label_counts
-        if fair is None
-        else count_labels(labels[fair], evidence.classes).clip(min=evidence.label_counts > 0)
-    )
-    predictive = predictive_bits(evidence.log_label.copy(), labels, layout, checked_prior(prior, counts, len(layout)))
-    found, judge = examine(evidence, classes.names, fair)
-    belief = Belief(found.clues, np.flatnonzero(found.tied), Experience.load(source).hypotheses(judge.signs))
-    findings = judge.health.findings
-    return Assessment(ids, layout, classes, labels, predictive, found.alternative, found.share, belief, findings)
-
-
-def examine(evidence: Evidence, names: list[str], fair: np.ndarray | None = None) -> tuple[Judgement, Judge]:
-    """Check the predictions' health, and judge the labels that pass."""
-    sample = np.flatnonzero((evidence.labels != UNLABELLED) & (True if fair is None else fair))
-    if len(sample) > (size := fitted_size(evidence.label_counts)):
-        sample = np.sort(np.random.default_rng(0).choice(sample, size, replace=False))
-    seen = evidence.take(sample)
-    judge = Judge(seen, sample, check_health(seen, evidence.label_counts, names))
-    found = Judgement.blank(evidence.labels)
-
-    def enter(part: slice) -> None:
-        found.put(part, judge(evidence.take(part), np.arange(part.start, part.stop)))
-
-    in_threads(enter, slices(len(evidence.labels), _JUDGED_AT_A_TIME))
-    return found, judge
-
-
-def fitted_size(label_counts: np.ndarray) -> int:
-    """How many labels the noise model learns from. It has few parameters for each class, so a sample fixes them."""
-    if not label_counts.any():
-        raise ValueError("No sample has a label, so there is nothing to audit.")
-    return int(np.clip(_FITTED_ROWS_A_CLASS * len(label_counts), _FITTED_ROWS, _MOST_FITTED_ROWS))
-
-
-def checked_prior(prior: Any, label_counts: np.ndarray, samples: int) -> np.ndarray:
-    """Probabilities (K,), or (N, K) for each sample."""
-    classes = len(label_counts)
-    if prior is None:
-        return np.full(classes, 1 / classes)
-    if isinstance(prior, str) and prior == "empirical":
-        return label_counts / max(label_counts.sum(), 1)
-    if isinstance(prior, str):
-        raise ValueError(f'prior={prior!r} is not accepted: give "empirical", None for uniform, or probabilities.')
-    prior = as_array(Prior(np.ascontiguousarray(as_array(prior), np.float64)).values)
-    if prior.shape not in ((classes,), (samples, classes)):
-        raise ValueError(f"prior must have shape ({classes},) or ({samples}, {classes}); got {prior.shape}.")
-    return prior
-
-
-def predictive_bits(log_label: np.ndarray, labels: np.ndarray, layout: Layout, prior: np.ndarray) -> np.ndarray:
-    """Turn the labels' log probabilities into their predictive information, in place."""
-
-    def convert(part: slice) -> None:
-        own, nats = labels[part], log_label[part]
-        expected = prior.take(own) if prior.ndim == 1 else prior[layout.sample_of(np.r_[part]), own]
-        expected = np.where(own == UNLABELLED, 1, expected.astype(np.float32))
-        if not expected.all():
-            where = layout.name(part.start + int(expected.argmin()))
-            raise ValueError(f"The prior rules out the label in {where}. Give its class some probability.")
-        nats -= np.log(expected)
-        nats[(own == UNLABELLED) | (np.abs(nats) < 1e-6)] = 0  # a prediction equal to the prior is not negative
-        nats /= np.float32(np.log(2))
-
-    in_threads(convert, slices(len(labels)))
-    return log_label

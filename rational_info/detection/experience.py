@@ -1,4 +1,4 @@
-"""The prior over hypotheses, learned from simulated cases by `python -m benchmarks.detection calibrate`."""
+"""The prior over hypotheses, learned from simulated cases by each benchmark's `calibrate` command."""
 
 import json
 from functools import cache
@@ -37,7 +37,7 @@ class Experience(NamedTuple):
     @staticmethod
     @cache
     def load(source: str) -> "Experience":
-        stored = json.loads(files("rational_info.detection").joinpath(f"{source}.json").read_text())
+        stored = json.loads(files("rational_info.detection").joinpath("priors", f"{source}.json").read_text())
         return Experience(*(np.array(stored[name]) for name in Experience._fields))
 
     def hypotheses(self, signs: np.ndarray) -> Hypotheses:

@@ -5,14 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rational_info.detection.assessment import Assessment, assess, checked_prior, predictive_bits
+from rational_info.detection.assessment import Assessment
 from rational_info.detection.belief import Belief
-from rational_info.detection.evidence import Evidence
+from rational_info.detection.classes.assessing import assess, checked_prior, predictive_bits
+from rational_info.detection.classes.evidence import Evidence
 from rational_info.detection.experience import Experience, Source
 from rational_info.detection.inputs import Classes
-from rational_info.detection.kept_clues import examine_kept, stands_for
 from rational_info.detection.layout import Layout
-from rational_info.detection.places import assess_evidence
+from rational_info.detection.places.assessing import assess_evidence
+from rational_info.detection.places.kept import examine_kept, stands_for
 from rational_info.detection.result import Audit
 from rational_info.detection.tags.assessing import assess_tags
 

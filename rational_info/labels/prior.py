@@ -13,7 +13,7 @@ from rational_info.kernels.request import working_dtype
 from rational_info.kernels.tracing import can_read, is_traced
 from rational_info.theory import is_distribution
 from rational_info.theory.arithmetic import log, log_complement
-from rational_info.theory.inputs import _moved, tensors_of
+from rational_info.theory.inputs import moved_to, tensors_of
 
 Probabilities = Tensor | np.ndarray | Sequence[float] | Sequence[Sequence[float]]
 
@@ -141,10 +141,10 @@ class DistributionPrior:
     def like(self, target: Tensor) -> Distribution:
         key = target.device, target.dtype
         if is_traced():
-            return _moved(self.distribution, target.dtype, target.device)
+            return moved_to(self.distribution, target.dtype, target.device)
         if key not in self._converted:
             with torch.inference_mode(False):
-                self._converted[key] = _moved(self.distribution, target.dtype, target.device)
+                self._converted[key] = moved_to(self.distribution, target.dtype, target.device)
         return self._converted[key]
 
 

@@ -14,7 +14,7 @@ from rational_info.labels.checks import broadcasts_to, check_not_ruled_out
 from rational_info.labels.prior import DistributionPrior
 from rational_info.labels.task import IGNORED, Task
 from rational_info.theory.densities import log_density, sum_last
-from rational_info.theory.inputs import _moved, is_discrete, tensors_of
+from rational_info.theory.inputs import is_discrete, moved_to, tensors_of
 
 
 class Regression(Task):
@@ -38,7 +38,7 @@ class Regression(Task):
                 )
         dtype = torch.float64 if any(tensor.dtype == torch.float64 for tensor in tensors) else torch.float32
         if any(tensor.is_floating_point() and tensor.dtype != dtype for tensor in tensors[1:]):
-            prediction = _moved(prediction, dtype, target.device)
+            prediction = moved_to(prediction, dtype, target.device)
         return prediction, target.to(dtype)
 
     def prior(self, given: Any, fixed: bool = False) -> DistributionPrior | None:

@@ -123,7 +123,7 @@ def _convert(belief: Any, dtype: torch.dtype, device: torch.device) -> Any:
             raise ValueError(f"A number stands for a constant density, so it must be positive, not {belief}.")
         return float(belief)
     if isinstance(belief, Distribution | Samples):
-        return _moved(belief, dtype, device)
+        return moved_to(belief, dtype, device)
     if isinstance(belief, Table):
         return Table(belief.values.to(device, dtype), belief.is_log)
     if isinstance(belief, LogDensity):
@@ -154,13 +154,13 @@ def _log_table(values: Tensor) -> Table:
     return _table(values, is_log=True)
 
 
-def _moved(part: Any, dtype: torch.dtype, device: torch.device) -> Any:
+def moved_to(part: Any, dtype: torch.dtype, device: torch.device) -> Any:
     """`part` itself if nothing in it has to move, and otherwise a copy: distributions have no `to`."""
     if isinstance(part, Tensor):
         return part.to(device, dtype if part.is_floating_point() else part.dtype)
     if not isinstance(part, Distribution | Samples):
         return part
-    members = {name: _moved(member, dtype, device) for name, member in vars(part).items()}
+    members = {name: moved_to(member, dtype, device) for name, member in vars(part).items()}
     if all(members[name] is member for name, member in vars(part).items()):
         return part
     if isinstance(part, Categorical):  # made anew, since it was normalized only to its old precision

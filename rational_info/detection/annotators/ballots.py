@@ -10,8 +10,8 @@ import torch
 from scipy.sparse import csr_array
 
 from rational_info.detection.annotators.votes import Votes, sums_by
-from rational_info.detection.evidence import Evidence
-from rational_info.detection.tempering import Temperature, Tempered
+from rational_info.detection.classes.evidence import Evidence
+from rational_info.detection.classes.tempering import Temperature, Tempered
 
 _FEW_CLASSES = 12
 _CANDIDATES = 10

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from rational_info.detection.annotators.crowd import Posterior
-from rational_info.detection.tempering import Tempered
+from rational_info.detection.classes.tempering import Tempered
 
 
 class Witnesses:

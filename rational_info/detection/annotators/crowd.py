@@ -14,7 +14,7 @@ from functools import cached_property
 import numpy as np
 
 from rational_info.detection.annotators.ballots import Block, Tally
-from rational_info.detection.tempering import log_softmax
+from rational_info.detection.classes.tempering import log_softmax
 
 _LOWEST_LOG = np.float32(-40)
 _CONFUSION_SMOOTHING = 4

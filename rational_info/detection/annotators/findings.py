@@ -7,7 +7,7 @@ import pandas as pd
 
 from rational_info.detection.annotators.ballots import Ballots, Block, agreement
 from rational_info.detection.annotators.votes import LONG_FORM
-from rational_info.detection.findings import _listed, check_health
+from rational_info.detection.classes.findings import check_health, listed
 
 _ENOUGH = 30
 
@@ -49,7 +49,7 @@ def _check_contrary(informative: pd.DataFrame) -> str | None:
     names = [str(name) for name in informative.index[informative["accuracy"] < 0.25]]
     if not names:
         return None
-    who = f"{'annotator' if len(names) == 1 else 'annotators'} {_listed(np.arange(len(names)), names)}"
+    who = f"{'annotator' if len(names) == 1 else 'annotators'} {listed(np.arange(len(names)), names)}"
     return (
         f"The votes of {who} are mostly wrong but in a regular way, and were read accordingly. "
         "Check whether they number or name the classes differently."
@@ -64,7 +64,7 @@ def _check_model(ballots: Ballots, blocks: list[Block]) -> str | None:
     health = check_health(voted, voted.label_counts, names)
     if (health.column_class != np.arange(len(names))).any():
         return (
-            f"The prediction columns seem to be in the order {_listed(health.column_class, names)}. "
+            f"The prediction columns seem to be in the order {listed(health.column_class, names)}. "
             "Reorder the columns, or name them with classes=."
         )
     if not health.judged.any():

@@ -13,7 +13,7 @@ from rational_info.detection.annotators.findings import check_consensus
 from rational_info.detection.annotators.fitting import fit_crowd
 from rational_info.detection.annotators.result import Consensus
 from rational_info.detection.annotators.votes import Votes, read_list, read_table
-from rational_info.detection.predictions import Predictions
+from rational_info.detection.classes.predictions import Predictions
 
 
 def consensus(

@@ -12,7 +12,7 @@ from torch.distributions import Distribution, Independent
 from rational_info.detection.inputs import as_array
 from rational_info.detection.regression.rows import Pairs
 from rational_info.theory.densities import log_density
-from rational_info.theory.inputs import _moved
+from rational_info.theory.inputs import moved_to
 
 _CPU = torch.device("cpu")
 _DRAWS = 33
@@ -116,7 +116,7 @@ def _elementwise(belief: Distribution, name: str) -> Distribution:
             f"Each output is audited on its own, but {name}= is a {type(belief).__name__} over events of shape "
             f"{tuple(belief.event_shape)}. Give its marginals, such as Normal(belief.mean, belief.stddev)."
         )
-    return _moved(belief, torch.float64, _CPU)
+    return moved_to(belief, torch.float64, _CPU)
 
 
 @torch.no_grad()

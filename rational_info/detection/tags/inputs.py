@@ -10,8 +10,8 @@ import pandas as pd
 import torch
 from scipy.sparse import issparse
 
+from rational_info.detection.classes.predictions import Table, as_table
 from rational_info.detection.inputs import JOIN_BATCHES, UNLABELLED, Classes, as_array, is_present, slices
-from rational_info.detection.predictions import Table, as_table
 
 _CHUNK_VALUES = 1 << 17
 _FORMS = (

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import torch
 
+from rational_info.detection.classes.predictions import AXES, Predictions, as_table
 from rational_info.detection.inputs import as_array
 from rational_info.detection.layout import Layout
-from rational_info.detection.predictions import AXES, Predictions, as_table
 
 
 def are_places(labels: Any, predictions: Any) -> bool:

@@ -6,8 +6,8 @@ deep into well-parted classes are the labeller's.
 
 import numpy as np
 
-from rational_info.detection.noise import Likelihood
-from rational_info.detection.tempering import lead
+from rational_info.detection.classes.noise import Likelihood
+from rational_info.detection.classes.tempering import lead
 
 SIGNS = (
     "samples",

@@ -13,9 +13,9 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from rational_info.detection.habits import Habits, clarity_weights
-from rational_info.detection.profiles import Profiles, first_membership
-from rational_info.detection.tempering import Tempered, log_softmax
+from rational_info.detection.classes.habits import Habits, clarity_weights
+from rational_info.detection.classes.profiles import Profiles, first_membership
+from rational_info.detection.classes.tempering import Tempered, log_softmax
 
 # What each round of the fit pays for a nat of doubt about the true class, against a nat of the labels' likelihood.
 # A model trained on noisy labels predicts them well as they are, so "no noise" is always a local optimum.

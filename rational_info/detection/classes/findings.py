@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import coo_array, csr_array
 from scipy.sparse.csgraph import connected_components, min_weight_full_bipartite_matching
 
-from rational_info.detection.evidence import Evidence
+from rational_info.detection.classes.evidence import Evidence
 
 #: A class is hardly predicted if it is the top class less often than this for each of its labels.
 HARDLY_PREDICTED = 0.1
@@ -52,9 +52,9 @@ def check_health(sample: Evidence, label_counts: np.ndarray, names: list[str]) -
     judged, disputed = ~silent & ~moved & ~unlearned, np.mean(predicted != sample.labels)
 
     if moved.any():
-        order = f"in the order {_listed(column_class, names)}"
+        order = f"in the order {listed(column_class, names)}"
         if len(names) > _NAMES_SHOWN:
-            order = f"shuffled: {_classes(moved, names)} predict {_listed(column_class[moved], names)}"
+            order = f"shuffled: {_classes(moved, names)} predict {listed(column_class[moved], names)}"
         effect = "labels of the misplaced classes were not judged"
         if moved[sample.labels].mean() > 0.5:  # the scarce classes among the rest are probably misplaced too
             judged[:], effect = False, "no label was judged"
@@ -157,9 +157,9 @@ def _best_matching(weights: csr_array, has_labels: np.ndarray) -> np.ndarray:
 
 
 def _classes(chosen: np.ndarray, names: list[str]) -> str:
-    return f"{'class' if chosen.sum() == 1 else 'classes'} {_listed(np.flatnonzero(chosen), names)}"
+    return f"{'class' if chosen.sum() == 1 else 'classes'} {listed(np.flatnonzero(chosen), names)}"
 
 
-def _listed(classes: np.ndarray, names: list[str]) -> str:
+def listed(classes: np.ndarray, names: list[str]) -> str:
     more = f" and {len(classes) - _NAMES_SHOWN:,} more" if len(classes) > _NAMES_SHOWN else ""
     return ", ".join(names[k] for k in classes[:_NAMES_SHOWN]) + more

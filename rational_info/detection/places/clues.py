@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import expit, logit
 
-from rational_info.detection.assessment import fitted_size
-from rational_info.detection.clues import CLUES, Judge, squashed
-from rational_info.detection.evidence import Evidence
+from rational_info.detection.classes.assessing import fitted_size
+from rational_info.detection.classes.clues import CLUES, Judge, squashed
+from rational_info.detection.classes.evidence import Evidence
+from rational_info.detection.classes.findings import check_health
 from rational_info.detection.experience import Experience
-from rational_info.detection.findings import check_health
 from rational_info.detection.inputs import UNLABELLED, slices
 from rational_info.detection.layout import Layout
-from rational_info.detection.neighbours import NEIGHBOUR_CLUES, Neighbourhood
-from rational_info.detection.screening import Screen
+from rational_info.detection.places.neighbours import NEIGHBOUR_CLUES, Neighbourhood
+from rational_info.detection.places.screening import Screen
 from rational_info.detection.threads import in_threads
 
 PLACE_CLUES = (*CLUES, "log odds as a sample by itself", *NEIGHBOUR_CLUES, "clear disputes in the same sample")

@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from rational_info.detection.evidence import Evidence, best_candidate
-from rational_info.detection.findings import Health
+from rational_info.detection.classes.evidence import Evidence, best_candidate
+from rational_info.detection.classes.findings import Health
+from rational_info.detection.classes.noise import Likelihood, fit_noise_model
+from rational_info.detection.classes.signs import SIGNS, read_signs
+from rational_info.detection.classes.tempering import Temperature
 from rational_info.detection.inputs import UNLABELLED, slices
 from rational_info.detection.layout import Rows
-from rational_info.detection.noise import Likelihood, fit_noise_model
-from rational_info.detection.signs import SIGNS, read_signs
-from rational_info.detection.tempering import Temperature
 from rational_info.detection.threads import one_blas_thread
 
 CLUES = ("constant", "noise model's log odds", "margin in the true class", "margin in the prediction")

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from rational_info.detection.evidence import best_candidate
-from rational_info.detection.tempering import Tempered, lead
+from rational_info.detection.classes.evidence import best_candidate
+from rational_info.detection.classes.tempering import Tempered, lead
 
 
 @dataclass(frozen=True)

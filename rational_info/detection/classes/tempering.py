@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.optimize import brentq
 
-from rational_info.detection.evidence import Evidence
+from rational_info.detection.classes.evidence import Evidence
 
 # Odds beyond e^30 say nothing more, and their products would be slow subnormal numbers.
 _LOWEST_LOG = np.float32(-30)

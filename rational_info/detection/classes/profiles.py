@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rational_info.detection.tempering import Tempered, below_best, log_softmax
+from rational_info.detection.classes.tempering import Tempered, below_best, log_softmax
 
 _MOST_CLASSES = 256  # beyond this, K × K numbers cost much and are rarely backed by enough samples
 _FLOOR = 0.005  # as a share of the uniform prediction

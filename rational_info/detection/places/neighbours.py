@@ -11,10 +11,10 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.special import logit
 
-from rational_info.detection.clues import Judgement, squashed
+from rational_info.detection.classes.clues import Judgement, squashed
 from rational_info.detection.inputs import UNLABELLED
 from rational_info.detection.layout import Layout
-from rational_info.detection.screening import Screen
+from rational_info.detection.places.screening import Screen
 
 NEIGHBOUR_CLUES = (
     "neighbours fit the label",

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from scipy.special import expit, logit
 
-from rational_info.detection.assessment import fitted_size
-from rational_info.detection.clues import CLUES, Judge, Judgement, squashed
-from rational_info.detection.evidence import Evidence
+from rational_info.detection.classes.assessing import fitted_size
+from rational_info.detection.classes.clues import CLUES, Judge, Judgement, squashed
+from rational_info.detection.classes.evidence import Evidence
+from rational_info.detection.classes.findings import check_health
 from rational_info.detection.experience import Experience
-from rational_info.detection.findings import check_health
 from rational_info.detection.inputs import slices
-from rational_info.detection.screening import Screen
+from rational_info.detection.places.screening import Screen
 
 if TYPE_CHECKING:
     from rational_info.recording.places import Places

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rational_info.detection.evidence import Evidence, best_candidate
-from rational_info.detection.findings import HARDLY_PREDICTED
+from rational_info.detection.classes.evidence import Evidence, best_candidate
+from rational_info.detection.classes.findings import HARDLY_PREDICTED
+from rational_info.detection.classes.predictions import Predictions, label_entries
 from rational_info.detection.inputs import UNLABELLED, count_labels, slices
 from rational_info.detection.layout import Rows
-from rational_info.detection.predictions import Predictions, label_entries
 from rational_info.detection.threads import in_threads
 
 _POOL = 200_000

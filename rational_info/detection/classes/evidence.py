@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 import torch
 
+from rational_info.detection.classes.predictions import Predictions
 from rational_info.detection.inputs import count_labels
-from rational_info.detection.predictions import Predictions
 
 _FEW_CLASSES = 32
 _CANDIDATES = 10

@@ -1,0 +1,1 @@
+"""One class for each sample: predictions -> evidence -> tempering -> noise -> clues and signs -> assessing."""
