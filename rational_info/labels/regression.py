@@ -5,16 +5,18 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.distributions import Distribution, Independent, constraints
+from torch.distributions import Distribution, Independent, Normal, constraints
 
 from rational_info.kernels import plain
 from rational_info.kernels.request import LabelInformation
-from rational_info.kernels.tracing import can_read, may_hold_nan
+from rational_info.kernels.tracing import can_read, is_traced, may_hold_nan
 from rational_info.labels.checks import broadcasts_to, check_not_ruled_out
 from rational_info.labels.prior import DistributionPrior
 from rational_info.labels.task import IGNORED, Task
 from rational_info.theory.densities import log_density, sum_last
 from rational_info.theory.inputs import is_discrete, moved_to, tensors_of
+
+_LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 
 
 class Regression(Task):
@@ -105,9 +107,22 @@ def _log_density(belief: Distribution, target: Tensor, missing: Tensor | None, a
     if missing is not None:  # a stand-in must keep NaN out of the gradient; `log_density` finds one for NaN itself
         stand_in = _center(belief) if is_unbounded else math.nan if is_discrete(belief) is False else 0.0
         target = target.where(~missing.view(missing.shape + (1,) * axes), stand_in)
-    log = belief.log_prob(target) if is_unbounded else log_density(belief, target)
+    log = _unbounded_log_density(belief, target) if is_unbounded else log_density(belief, target)
     log = sum_last(log, axes - len(belief.event_shape))
     return log if missing is None else log.masked_fill(missing, 0)
+
+
+def _unbounded_log_density(belief: Distribution, target: Tensor) -> Tensor:
+    """A Normal's takes half as many passes over the labels here as in PyTorch."""
+    if type(belief) is Independent:
+        return sum_last(_unbounded_log_density(belief.base_dist, target), belief.reinterpreted_batch_ndims)
+    if type(belief) is not Normal:
+        return belief.log_prob(target)
+    scale = belief.scale
+    if not (is_traced() or scale.requires_grad or any(scale.stride())) and scale.numel() > 1:
+        scale = scale.as_strided((), ())  # one value, which the distribution has broadcast
+    distance = (target - belief.loc) / scale
+    return torch.add(-_LOG_ROOT_TWO_PI - scale.log(), distance.square(), alpha=-0.5)
 
 
 def _is_unbounded(belief: Distribution) -> bool:
