@@ -166,6 +166,27 @@ def test_missing_infinite_and_absurd_labels():
     assert found.wrong_interval[0] >= 3
 
 
+def test_a_label_that_the_prior_rules_out_tells_infinitely_much():
+    labels, predictions, _, _ = shifted()
+    predictive = audit(labels, predictions, prior=td.Uniform(-2.0, 2.0)).predictive
+    np.testing.assert_array_equal(predictive == np.inf, np.abs(labels) > 2)
+
+
+@pytest.mark.parametrize("ones", [3, 8, 100])
+def test_rare_values_that_the_model_foresees_are_kept(ones):
+    labels = np.arange(1000) < ones
+    assert not audit(labels, np.random.default_rng(0).normal(labels, 0.02)).flagged.any()
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_an_answer_equals_a_label_of_less_precision(dtype):
+    labels, predictions, _, _ = shifted()
+    found = audit(labels.astype(dtype), predictions.astype(dtype))
+    assert (found.flagged != audit(labels, predictions).flagged).sum() <= 1
+    assert found.review([0, 1], labels=[labels[0], labels[1] + 0.1]).p_wrong[:2].tolist() == [0, 1]
+    assert found.labels.dtype == dtype
+
+
 def test_exact_predictions():
     labels, _, truth, wrong = shifted()
     found = audit(labels, truth)
@@ -210,6 +231,8 @@ def test_several_outputs_are_judged_apart():
     found = audit(labels, predictions)
     np.testing.assert_allclose(found.p_wrong[:, 1], audit(*second[:2]).p_wrong, atol=1e-3)
     assert found.sample_p_wrong.shape == (1000,)
+    by_name = audit(pd.DataFrame(labels).add_prefix("y"), pd.DataFrame(predictions).add_prefix("y")[["y1", "y0"]])
+    np.testing.assert_array_equal(by_name.flagged, found.flagged)
     assert found.review([0], wrong=[[True, False]]).p_wrong[0].tolist() == [1, 0]
 
 
@@ -256,6 +279,9 @@ ZEROS = torch.zeros(3)
         ([np.nan] * 3, ZEROS, {}, "No sample has a label"),
         (ZEROS, [1, 2], {}, r"shape \(3,\) but predictions= has shape \(2,\)"),
         (ZEROS, torch.ones(3, 2), {}, r"pass Normal\(means, scales\)"),
+        (ZEROS, (ZEROS, ZEROS), {}, r"pass Normal\(means, scales\)"),
+        (ZEROS, stats.norm(np.zeros(3)), {}, "one of torch.distributions"),
+        (np.arange(3).astype("M8[ns]"), ZEROS, {}, "not times"),
         (ZEROS, [1, np.inf, 3], {}, "row 1 is inf"),
         (ZEROS, td.Normal(0, 1), {}, "one for each label"),
         (ZEROS, [td.Normal(0, 1)] * 3, {}, "one batched distribution"),

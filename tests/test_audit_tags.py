@@ -163,12 +163,21 @@ def test_many_faulty_tags_make_one_short_finding():
     assert shuffled.expected_wrong < 0.15 * labels.sum()
     labels[:, 100:] = 0
     (finding,) = audit(labels, logits=logits).findings
-    assert "and 192 more" in finding
+    assert "and 180 more" in finding
 
 
 def test_memorized_predictions():
     (finding,) = audit(LABELS, logits=10 * (LABELS - 0.5) + 0.1 * LOGITS).findings
     assert "memorized" in finding
+
+
+def test_thresholded_predictions():
+    (finding,) = audit(LABELS, PROBS > 0.5).findings
+    assert "only two values for tags 0, 1, 2, 3" in finding
+
+
+def test_a_tag_that_nobody_labelled_is_no_fault():
+    assert audit(np.where(np.arange(4) == 1, np.nan, LABELS), PROBS).findings == []
 
 
 def test_a_tag_that_is_all_noise_is_judged_by_the_others():

@@ -102,7 +102,7 @@ def speed(rows: int) -> None:
 
 
 def lesson(case: Case) -> Lesson:
-    pairs = as_pairs(case.labels, predictions_of(case)).take(np.s_[:, 0])
+    pairs = as_pairs(case.labels, predictions_of(case)).output(0)
     judge = Judge.fit(pairs)
     clues = judge.judge(pairs).clues
     chances = 0.04 + (clues[1] > -1.5) * np.where(clues[1] > 5, 0.3, 1)

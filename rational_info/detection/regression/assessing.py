@@ -12,11 +12,11 @@ from rational_info.detection.layout import Layout
 from rational_info.detection.regression.clues import CLUES, Judge
 from rational_info.detection.regression.inputs import Numbers, as_pairs, log_prior
 from rational_info.detection.regression.rows import Pairs
-from rational_info.detection.threads import in_threads
+from rational_info.detection.threads import in_threads, one_blas_thread
 
 # The mixture has few parameters, so a sample of this size fixes them.
 _FITTED_ROWS = 8000
-_LEAST_ROWS = 5
+_LEAST_VARIED = 5
 _CHUNK = 1 << 14
 _CLUES_OF_INFINITY = (1, 20, 9, 0, 0)
 # Outputs are judged apart. Answers then revise only how far the log odds of all are trusted.
@@ -40,13 +40,13 @@ def assess_numbers(labels: Any, predictions: Any, ids: Any, prior: Any) -> Asses
         raise ValueError("No sample has a label, so there is nothing to audit.")
     rows, count = pairs.labels.shape
     ids, logs = checked_ids(ids, rows), log_prior(prior, pairs.labels)
-    outputs = [_assess(pairs.take(np.s_[:, d]), None if logs is None else logs[:, d]) for d in range(count)]
+    outputs = [_assess(pairs.output(d), None if logs is None else logs[:, d]) for d in range(count)]
     found, layout = (outputs[0], Layout((rows,))) if count == 1 else (_joined(outputs), Layout((rows, count)))
     belief, flat = Belief(found.clues, np.zeros(0, int), found.hypotheses), pairs.labels.ravel()
     return Assessment(
         ids,
         layout,
-        Numbers(),
+        Numbers(flat.dtype),
         flat,
         found.predictive,
         found.alternative,
@@ -62,28 +62,34 @@ def _fit_judge(pairs: Pairs) -> Judge | None:
     rows = np.flatnonzero(np.isfinite(pairs.labels))
     if len(rows) > _FITTED_ROWS:
         rows = np.random.default_rng(0).choice(rows, _FITTED_ROWS, replace=False)
-    return Judge.fit(pairs.take(rows)) if len(rows) >= _LEAST_ROWS and np.ptp(pairs.labels[rows]) else None
+    sample = pairs.take(rows)
+    varied = np.count_nonzero(sample.labels != np.median(sample.labels)) if len(rows) else 0
+    return Judge.fit(sample) if varied >= _LEAST_VARIED else None
 
 
 def _assess(pairs: Pairs, log_priors: np.ndarray | None) -> Output:
-    (judge,) = in_threads(_fit_judge, [pairs])  # for its limit on the BLAS's threads
+    with one_blas_thread():
+        judge = _fit_judge(pairs)
     experience, count = Experience.load("regression"), len(pairs.labels)
     predictive, share = np.zeros((2, count), np.float32)
-    clues, alternative = np.zeros((len(CLUES) + 1, count), np.float32), pairs.centres.copy()
+    clues, alternative = (
+        np.zeros((len(CLUES) + 1, count), np.float32),
+        pairs.centres.astype(np.promote_types(pairs.labels.dtype, np.float32)),
+    )
 
     def enter(part: slice) -> None:
         assert judge is not None
-        with np.errstate(invalid="ignore"):  # a missing label
+        with np.errstate(invalid="ignore", over="ignore"):  # a missing label, or an absurd one
             found = judge.judge(pairs.take(part))
             nats = found.log_predicted - (found.log_common if log_priors is None else log_priors[part])
+            predictive[part] = np.where(found.log_predicted == -np.inf, -np.inf, nats / np.log(2))
         clues[:-1, part], alternative[part], share[part] = found.clues, found.alternative, found.share
-        predictive[part] = np.where(found.log_predicted == -np.inf, -np.inf, nats.clip(-1e30, 1e30) / np.log(2))
 
     if judge is None:
         clues[-1], signs = 1, experience.sign_range.mean(0)
         findings = [
-            f"There are fewer than {_LEAST_ROWS} labels or they hardly ever differ, which leaves nothing to compare "
-            "with, so no label was judged. Audit more samples together."
+            "The labels are too few or hardly ever differ, which leaves nothing to compare with, so no label was "
+            "judged. Audit more samples together."
         ]
     else:
         in_threads(enter, slices(count, _CHUNK))

@@ -19,19 +19,19 @@ _DRAWS = 33
 
 
 class Numbers:
-    """A `Coding` that holds labels as they are."""
+    """A `Coding` that holds labels as they are. An answer is rounded as they were, so that it can equal one."""
 
     missing = np.nan
 
-    def __init__(self) -> None:
-        self.values: np.ndarray = np.zeros(0)
+    def __init__(self, dtype: np.dtype) -> None:
+        self.values: np.ndarray = np.zeros(0, dtype)
         self.names: list[str] = []
 
     def is_given(self, columns: np.ndarray) -> np.ndarray:
         return ~np.isnan(columns)
 
     def columns(self, labels: np.ndarray) -> np.ndarray:
-        return _as_floats(labels, "labels")
+        return _as_floats(labels, "labels").astype(self.values.dtype)
 
     def labels(self, columns: np.ndarray) -> np.ndarray:
         return columns
@@ -39,6 +39,10 @@ class Numbers:
 
 def as_pairs(labels: Any, predictions: Any) -> Pairs:
     """Arrays (N, D), with a column for each output."""
+    if isinstance(labels, pd.DataFrame) and isinstance(predictions, pd.DataFrame):
+        names = labels.columns
+        if names.is_unique and predictions.shape[1] == len(names) and names.isin(predictions.columns).all():
+            predictions = predictions[names]
     labels = _as_floats(labels, "labels").copy()
     if labels.ndim not in (1, 2) or not labels.size:
         raise ValueError(f"labels must have shape (N,), or (N, D) for D outputs, and not be empty; got {labels.shape}.")
@@ -78,7 +82,12 @@ def _as_floats(values: Any, name: str) -> np.ndarray:
         raise TypeError(f"{name} are matched by position, so give a list or an array, not a {type(values).__name__}.")
     array = as_array(values)
     if array.dtype.kind in "biuf":
-        return array.astype(np.float64, copy=False)
+        return array if array.dtype.kind == "f" else array.astype(np.float64)
+    if array.dtype.kind in "mM":
+        raise TypeError(f"A regression's {name} must be real numbers, not times. Convert them to a unit, such as days.")
+    if array.dtype == object and not array.ndim:
+        wanted = "an array of numbers" + " or one of torch.distributions" * (name == "predictions")
+        raise TypeError(f"A regression's {name} must be {wanted}, not a {type(values).__name__}.")
     array = np.where(pd.isna(array), np.array(None), array)
     for value in array.flat:
         if isinstance(value, Distribution):
@@ -95,7 +104,8 @@ def _as_floats(values: Any, name: str) -> np.ndarray:
 
 def _check_shape(shape: tuple[int, ...], labels: np.ndarray, name: str) -> None:
     if shape not in (labels.shape, wanted := labels.shape[:1] if labels.shape[1] == 1 else labels.shape):
-        hint = " For a mean and a spread, pass Normal(means, scales)." if shape == (len(labels), 2) else ""
+        is_pair = shape in ((len(labels), 2), (2, len(labels)))
+        hint = " For a mean and a spread, pass Normal(means, scales)." if is_pair else ""
         raise ValueError(
             f"The labels have shape {wanted} but {name}= has shape {shape}. Give one for each label, in the same "
             f"order.{hint}"
@@ -123,7 +133,7 @@ def _elementwise(belief: Distribution, name: str) -> Distribution:
 def _log_densities(belief: Distribution, labels: np.ndarray) -> np.ndarray:
     is_column = labels.shape[1] == 1 and len(belief.batch_shape) == 1
     finite = np.isfinite(labels)
-    values = torch.from_numpy(np.where(finite, labels, 0))
+    values = torch.from_numpy(np.where(finite, labels, 0)).double()
     logs = log_density(belief, values[:, 0] if is_column else values).numpy().reshape(labels.shape)
     return np.where(finite & ~np.isnan(logs), logs, -np.inf)
 

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr, ndtri
-from scipy.stats import rankdata
 
 _FAR = 1e9  # in spreads; keeps the powers of an infinite or absurd value finite
 _MARGIN = 0.05
@@ -73,7 +72,8 @@ class Marginal(NamedTuple):
 
     def density(self, labels: np.ndarray, standard: np.ndarray) -> np.ndarray:
         """Per standard unit. Beyond the histogram, it falls off with the square of the distance."""
-        density = self.heights[np.searchsorted(self.edges, standard, "right")]
+        # With a few dozen edges, comparing with all of them is several times quicker than a search.
+        density = self.heights.take((standard >= self.edges[:, None]).view(np.uint8).sum(0, dtype=np.uint8))
         unseen = density == 0
         density[unseen] = 1e-4 / (1 + standard[unseen] ** 2)
         for pile, mass in zip((*self.atoms, *self.sentinels), self.masses, strict=True):
@@ -102,7 +102,8 @@ def _on_grid(values: np.ndarray, grid: np.ndarray, step: float) -> np.ndarray:
 
 
 def _normal_scores(values: np.ndarray) -> np.ndarray:
-    return ndtri((rankdata(values) - 0.5) / len(values))
+    _, at, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return ndtri((counts.cumsum() - counts / 2) / len(values))[at]
 
 
 def rank_correlation(first: np.ndarray, second: np.ndarray) -> float:

@@ -18,8 +18,12 @@ class Pairs(NamedTuple):
     log_scales: np.ndarray | None = None
     log_densities: np.ndarray | None = None
 
-    def take(self, at: np.ndarray | slice | tuple[slice, int]) -> "Pairs":
-        return Pairs._make(None if values is None else values[at] for values in self)
+    def take(self, at: np.ndarray | slice) -> "Pairs":
+        """In double precision."""
+        return Pairs._make(None if values is None else values[at].astype(np.float64, copy=False) for values in self)
+
+    def output(self, column: int) -> "Pairs":
+        return Pairs._make(None if values is None else values[:, column] for values in self)
 
 
 class Rows(NamedTuple):

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, logit
 
-from rational_info.detection.tags.counts import Counts, squashed, total
+from rational_info.detection.classes.clues import squashed
+from rational_info.detection.tags.counts import Counts, total
 from rational_info.detection.tags.noise import Curves, calibrated, fit_curves
 
 CLUES = ("constant", "likeliest log odds", "sharpest log odds", "margin in the prediction", "labelled with the tag")

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rational_info.detection.classes.clues import squashed
 from rational_info.detection.inputs import UNLABELLED
 from rational_info.detection.tags.inputs import row_slices
 
@@ -11,11 +12,6 @@ _FITTED_LEVELS = 32
 # The levels of all tags together, so that few tags get a finer ranking.
 _ALL_LEVELS, _FEWEST_LEVELS, _MOST_LEVELS = 1 << 14, 64, 2048
 _SURE_LOGIT = 1000
-
-
-def squashed(log_odds: np.ndarray) -> np.ndarray:
-    """Extreme odds are less sure than they claim."""
-    return 4 * np.arcsinh(log_odds / 4)
 
 
 def total(values: np.ndarray) -> np.ndarray:

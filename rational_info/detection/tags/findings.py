@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rational_info.detection.classes.findings import listed
 from rational_info.detection.inputs import UNLABELLED
 from rational_info.detection.tags.counts import Counts, total
 
-_NAMES_SHOWN = 8
 _LEAST_DEVIATIONS = 2.7
 _COMPARED_TAGS, _COMPARED_LABELS = 1000, 2_000_000
 
@@ -22,14 +22,15 @@ class TagHealth(NamedTuple):
     always: np.ndarray
     uninformative: np.ndarray
     memorized: np.ndarray
+    rounded: np.ndarray
 
     def findings(self, names: list[str], drowned: np.ndarray) -> list[str]:
         """One for each kind of fault. The `drowned` tags are uninformative ones whose labels seem mostly noise."""
         findings, uninformative = [], self.uninformative & ~drowned
-        if (moved := self.predicted != np.arange(len(names))).any():
+        if len(moved := np.flatnonzero(self.predicted != np.arange(len(names)))):
             pairs = [f"{name} predicts {names[tag]}" for name, tag in zip(names, self.predicted, strict=True)]
             findings.append(
-                f"Some prediction columns seem to be swapped (column {_listed(moved, pairs)}), so those tags were not "
+                f"Some prediction columns seem to be swapped (column {listed(moved, pairs)}), so those tags were not "
                 "judged. Put the predictions' columns in the order of the labels'."
             )
         elif uninformative.any() and not (self.judged | self.inverted).any():
@@ -49,6 +50,8 @@ class TagHealth(NamedTuple):
             "The predictions cannot pick out the right ones, so all are suspect.": drowned,
             "The predictions look memorized for {}: they part the labels perfectly, so a lack of flags does not show "
             "that the labels are clean. Use held-out predictions, or a record of the training run.": self.memorized,
+            "The predictions take only two values for {}, so the model's mistakes look like the labels' and are "
+            "flagged with them. Give probabilities or logits from before any threshold.": self.rounded,
         }
         return findings + [text.format(_tags(tags, names)) for text, tags in faults.items() if tags.any()]
 
@@ -65,17 +68,14 @@ def check_tags(counts: Counts, labels: np.ndarray, levels: np.ndarray) -> TagHea
     parted = judged & (_highest_level(counts.labels[0]) < -_highest_level(counts.labels[1], -1))
     memorized = parted if np.array_equal(parted, judged) and rarer[parted].sum() >= 300 else parted & (rarer >= 1000)
     uninformative = in_place & (rarer > 0) & ~inverted & ~judged
-    return TagHealth(predicted, judged, inverted, present == 0, (absent == 0) & (present > 0), uninformative, memorized)
+    never, always = (present == 0) & (absent > 0), (absent == 0) & (present > 0)
+    rounded = judged & ~parted & (np.count_nonzero(counts.samples, axis=1) == 2)
+    return TagHealth(predicted, judged, inverted, never, always, uninformative, memorized, rounded)
 
 
 def _tags(chosen: np.ndarray, names: list[str]) -> str:
-    return "the tag" if len(names) == 1 else f"{'tag' if chosen.sum() == 1 else 'tags'} {_listed(chosen, names)}"
-
-
-def _listed(chosen: np.ndarray, names: list[str]) -> str:
     tags = np.flatnonzero(chosen)
-    more = f" and {len(tags) - _NAMES_SHOWN:,} more" if len(tags) > _NAMES_SHOWN else ""
-    return ", ".join(names[tag] for tag in tags[:_NAMES_SHOWN]) + more
+    return "the tag" if len(names) == 1 else f"{'tag' if len(tags) == 1 else 'tags'} {listed(tags, names)}"
 
 
 def _correlation(counts: Counts) -> np.ndarray:
