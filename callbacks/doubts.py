@@ -7,11 +7,14 @@ from enum import Enum
 
 _RETURN_VALUES = """Have the step return the pair that counts:
     return {"loss": loss, "logits": logits, "target": target}"""
+RETURN_TASK = 'For one logit per binary label or tag, also return "task": "multilabel".'
 _RETURN_IDS = """Have the dataset give each sample's id, and the step return the ids in the order of the logits' rows:
     return {"loss": loss, "logits": logits, "target": target, "ids": ids}"""
 _RETURN_PLACES = "For tokens or pixels, return logits (N, classes, ...), a target (N, ...) and an id for each sample."
 _SCORE = """Under mixup or CutMix, score the unmixed data after training:
     record = rational_info.score(model, loader)"""
+_REGRESSION = """It does not record regression. For that, use rational_info.LabelInformationMetric(task="regression")
+and rational_info.audit(task="regression")."""
 _NO_ROWS = "Means are still logged, but no rows are recorded."
 
 
@@ -20,7 +23,10 @@ class LabelInformationWarning(UserWarning):
 
 
 class Reason(Enum):
-    NO_LOSS = f"found no cross entropy, binary or not, in the step, so it logs nothing. {_RETURN_VALUES}"
+    NO_LOSS = (
+        f"found no cross entropy on the step's logits, binary or not, so it logs nothing. {_RETURN_VALUES}\n"
+        f"{RETURN_TASK}\n{_REGRESSION}"
+    )
     SEVERAL_LOSSES = (
         "found several cross entropies in one step, and leaves out such steps, since it cannot tell which one is "
         f"about the labels. {_RETURN_VALUES}\n{_SCORE}"
@@ -28,7 +34,7 @@ class Reason(Enum):
     BAD_VALUES = (
         "logs nothing for an epoch with invalid logits or labels. It needs logits or log probabilities "
         f"(N, classes, ...), and labels that are classes, ignore_index or distributions; or binary logits, and labels "
-        f"from 0 to 1. {_RETURN_VALUES}"
+        f"from 0 to 1. {_RETURN_VALUES}\n{_REGRESSION}"
     )
     NO_INDICES = (
         "cannot learn which samples are in a batch: that takes a torch DataLoader that batches a map-style dataset, "

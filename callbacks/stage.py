@@ -74,7 +74,7 @@ class Stage:
         draws = {place: tap.take() if (tap := self._taps[place]) else None for place in places}
         step, track, draw = Step(batch, draws, self._loaders), self._tracks[places[0]], draws[places[0]]
         if len(draws) == 1 and draw is not None and not track.has_own_ids:
-            step.samples, step.had_places = len(draw.indices), track.has_places
+            step.samples, step.had_places, step.had_shape = len(draw.indices), track.has_places, track.shape
         wants_predictions = len(draws) > 1 or track.no_rows is None
         task = self._settings.task
         return step, Listener(

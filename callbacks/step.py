@@ -1,12 +1,12 @@
 """Deciding which logits, labels and ids one step stands for, and which loader they came from."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from rational_info.callbacks.doubts import Doubt, Reason
+from rational_info.callbacks.doubts import RETURN_TASK, Doubt, Reason
 from rational_info.callbacks.losses import Call
 from rational_info.labels.prior import Prior
 from rational_info.recording.batch import IGNORED, Batch, Task, checked
@@ -14,8 +14,6 @@ from rational_info.recording.fields import holds, leaves
 from rational_info.recording.ids import HeldIds
 from rational_info.recording.loaders import Draw
 from rational_info.recording.recorder import one_row_per_id
-
-_BINARY = 'For one logit per binary label or tag, also return "task": "multilabel".'
 
 
 class Finding(NamedTuple):
@@ -36,12 +34,16 @@ class Step:
     loaders: Any  # as they were given: one, or a collection
     samples: int = 0  # how many a loss's rows are to be shared among; 0 to leave the rows as they are
     had_places: bool = False
+    had_shape: tuple[int, ...] = ()  # of a sample's logits in the first batch
 
     def arranged(self, batch: Batch) -> Batch:
         """With a row for each sample, where its rows may be flattened places. The labels' check shows if they are."""
         rows, samples = batch.logits.shape[0], self.samples
         if (rows == samples and not self.had_places) or not samples or not rows or rows % samples:
             return batch
+        shape = 1, *self.had_shape
+        if samples == 1 and batch.task == "multilabel" and _squeezed(shape) == _squeezed(batch.logits.shape) != []:
+            return replace(batch, logits=batch.logits.reshape(shape), target=batch.target.reshape(shape))
         if batch.logits.ndim > 2 or (batch.task == "multilabel" and batch.logits.shape[1] > 1):
             return batch
         tensors = [leaf for _, leaf in leaves(self.batch) if isinstance(leaf, Tensor) and not leaf.is_nested]
@@ -88,7 +90,7 @@ class Step:
                 ignore_index = IGNORED
             if task == "multiclass" and isinstance(logits, Tensor) and (logits.ndim < 2 or logits.shape[1] < 2):
                 raise ValueError(
-                    f"logits of shape {tuple(logits.shape)} do not have a column for each class. {_BINARY}"
+                    f"logits of shape {tuple(logits.shape)} do not have a column for each class. {RETURN_TASK}"
                 )
             batch = Batch(*checked(logits, target, ignore_index, task), ignore_index, task)
         except (TypeError, ValueError) as error:
@@ -130,6 +132,11 @@ class Step:
             findings.append(finding._replace(loader=index, batch=finding.batch[start : start + size], is_cut_out=True))
             start += size
         return findings
+
+
+def _squeezed(shape: tuple[int, ...]) -> list[int]:
+    """A step's `squeeze()` also takes the first axis of a last batch with one sample."""
+    return [size for size in shape if size != 1]
 
 
 def _the_one(calls: list[Call]) -> Call:

@@ -16,7 +16,7 @@ from rational_info.recording.ids import HeldIds
 from rational_info.recording.loaders import Draw
 from rational_info.recording.pipeline import Pipeline
 from rational_info.recording.ragged import Table
-from rational_info.recording.visits import InconsistentSamplesError, Visits
+from rational_info.recording.visits import InconsistentSamplesError, Visits, check_same_outcomes
 
 
 class _Note(NamedTuple):
@@ -49,7 +49,7 @@ class Share:
             columns = _restored(stored)
             # They came before any visit of the resumed run.
             columns["turn"] = columns["turn"] - columns["turn"].max() - 1
-            share.visits.append(Visits(num_classes, columns, _restored(places)))
+            share.visits.append(Visits(share.task, num_classes, columns, _restored(places)))
         return share
 
 
@@ -66,6 +66,7 @@ class Track:
         self.no_rows: Reason | None = None
         self.cause: object = ""
         self.is_cut_out = self.has_own_ids = self.has_places = False
+        self.shape: tuple[int, ...] = ()  # of a sample's logits in the first batch
         self.alignment = Alignment()
         self._metric = self._metrics[task or "multilabel"]
         self._pipeline: Pipeline[_Note] = Pipeline(self._prior, self._count)
@@ -77,7 +78,7 @@ class Track:
             if self.task == "multiclass":
                 return False
             self._start(batch.task)
-            self.has_own_ids, self.has_places = ids is not None, batch.has_places
+            self.has_own_ids, self.has_places, self.shape = ids is not None, batch.has_places, batch.logits.shape[1:]
         return True
 
     def add(self, batch: Batch, ids: HeldIds | None, draw: Draw | None) -> None:
@@ -124,7 +125,9 @@ class Track:
     def _count(self, batch: Batch, notes: list[_Note]) -> None:
         if notes[-1].padded:
             batch = batch[:-1]
-        self._outputs = batch.logits.shape[1]
+        earlier, self._outputs = self._outputs, batch.logits.shape[1]
+        if earlier and batch.task == "multilabel":
+            check_same_outcomes(f"{earlier} tags", f"{self._outputs} tags")
         if self._metric.device != batch.logits.device:
             self._metric.to(batch.logits.device)
         if len(batch):

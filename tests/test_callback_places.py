@@ -210,7 +210,7 @@ def test_binary_losses_are_recognized(loss, shape, label_shape, tmp_path, device
     record = ri.Record.load(fit.callback.folder())
     assert not fit.doubts
     np.testing.assert_allclose(record.predictive, expected.mean(1), atol=1e-5)
-    assert record.labels.shape[1:] == (shape if shape == (4,) else ())
+    assert (record.task, record.labels.shape[1:]) == ("multilabel", shape if shape == (4,) else ())
     logged = [fit.metrics[f"train/{name}"] for name in ("predictive_bits", "total_bits", "negative_fraction")]
     np.testing.assert_allclose(logged, [expected.mean(), 1, (expected < 0).mean()], atol=1e-5)
 
@@ -224,6 +224,39 @@ def test_a_binary_step_may_return_its_logits_and_ids(tmp_path, device):
     record = Fit(tmp_path, device, Scaling(step), data).callback.record()
     assert record.ids[0] == 5
     np.testing.assert_allclose(record.predictive, expected[:, 0], atol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(1,), (4,), (1, 9, 9)])
+def test_a_last_batch_of_one_may_be_squeezed(shape, tmp_path, device):
+    data, expected = binary_data(shape)
+    assert len(expected) % data.batch_size == 1
+    fit = Fit(tmp_path, device, Scaling(lambda m, b: binary_step(m, [x.squeeze() for x in b])), data)
+    assert not fit.doubts
+    np.testing.assert_allclose(fit.callback.record().predictive, expected.mean(1), atol=1e-5)
+
+
+def test_binary_tokens_without_an_axis_for_tags_are_told_of_it(tmp_path, device):
+    data = [(logits[:, 0], labels % 2) for logits, labels in sentences()]
+    fit = Fit(tmp_path, device, Scaling(binary_step), padded(lambda samples: padding(samples, value=0), data))
+    assert "the shape (N, 1, ...)" in "".join(fit.doubts)
+    assert not list(tmp_path.rglob("*.parquet"))
+
+
+REGRESSIONS = {
+    "squared error": lambda m, b: F.mse_loss(m(b[0]), b[1]),
+    "distributions": lambda m, b: m.loss(torch.distributions.Normal(m(b[0]), 1), b[1]),
+    "returned": lambda m, b: {"loss": F.mse_loss(m(b[0]), b[1]), "logits": m(b[0]), "target": b[1]},
+}
+
+
+@pytest.mark.parametrize("name", REGRESSIONS)
+def test_a_regression_is_told_once_where_to_go(name, tmp_path, device):
+    data = DataLoader(TensorDataset(*torch.randn(2, SIZE, 1)), 6)
+    loss = ri.PredictiveInformationLoss(prior=torch.distributions.Normal(0.0, 1.0))
+    fit = Fit(tmp_path, device, Scaling(REGRESSIONS[name], loss=loss), data, data)
+    (message,) = fit.doubts
+    assert 'audit(task="regression")' in message
+    assert (fit.metrics, fit.trainer.global_step) == ({}, 8)
 
 
 def test_flattened_tags_are_places(tmp_path, device):

@@ -30,8 +30,32 @@ def test_one_logit_gives_the_record_of_two_classes(shape, label_shape, prior, de
     record = record_of(*binary, device=device, task="multilabel", prior=prior)
     classes = [(torch.stack([0 * logits, logits], 1), labels) for logits in epochs]
     expected = record_of(*classes, prior=[0.8, 0.2] if prior == 0.2 else prior)
-    for name in "labels", "history", "total", "probabilities", "epoch_weights":
+    for name in "labels", "history", "total":
         np.testing.assert_allclose(getattr(record, name), getattr(expected, name), atol=1e-5)
+    yes = record.epoch_weights @ epochs.sigmoid().numpy()
+    np.testing.assert_allclose(record.probabilities, np.column_stack([1 - yes, yes]), atol=1e-5)
+
+
+def test_one_logit_is_audited_as_a_tag(tmp_path):
+    truth = torch.rand(3000) < 0.03
+    logits, labels = 3 * (3 * truth + torch.randn(3000)) - 8, truth ^ (torch.rand(3000) < 0.01)
+    ri.score(torch.nn.Identity(), [(logits, labels)], task="multilabel").save(tmp_path / "record.parquet")
+    audit = ri.Record.load(tmp_path / "record.parquet").audit(["fraud"])
+    np.testing.assert_allclose(audit.p_wrong, ri.audit(labels, logits=logits, task="multilabel").p_wrong, atol=0.01)
+
+
+@pytest.mark.parametrize("shape", [(), (3,)])
+def test_epochs_that_know_only_that_a_tag_is_rare_count_for_little(shape):
+    truth = torch.rand(3000, *shape) < 0.02
+    wrong = torch.rand(truth.shape) < 0.005
+    recorder = ri.Recorder(task="multilabel")
+    for skill in 0, 0, 1, 1:
+        logits = skill * (8 * truth - 1.5) - 3.7 + 0.2 * torch.randn(truth.shape)
+        recorder.update(range(3000), logits, truth ^ wrong)
+        recorder.end_epoch()
+    record = recorder.record()
+    assert record.epoch_weights[:2].sum() < 0.05
+    assert (record.audit().flagged != wrong.numpy()).sum() <= 0.2 * wrong.sum()
 
 
 @pytest.mark.parametrize("prior", [None, [0.1, 0.5, 0.3, 0.9], "empirical"])
@@ -96,7 +120,7 @@ def test_bad_input_is_named():
         ri.Recorder(task="multilabel").update(range(4), logits, target[:, 0].long())
     with pytest.raises(ValueError, match="had label 1 and now has label 0 for tag 2"):
         record_of((logits, target), (logits, target * torch.tensor([1, 1, 0])), task="multilabel")
-    with pytest.raises(ValueError, match="had 3 tags and now have 2 tags"):
+    with pytest.raises(ValueError, match=r"had 3 tags and now have 2 tags.* \(N, 1, ...\)"):
         record_of((logits, target), (logits[:, :2], target[:, :2]), task="multilabel")
     with pytest.raises(ValueError, match="covers binary labels"):
         ri.Recorder(task="binary")

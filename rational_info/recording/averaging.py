@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from rational_info.recording.predicted import tag_frequencies
 from rational_info.recording.ragged import Table
 
 #: Columns that hold weighted sums, until a record divides them by `weight`.
@@ -11,11 +12,20 @@ SUMMED = ("predictive", "total", "negative_fraction")
 
 def margins(table: Table) -> np.ndarray:
     """How firmly the model disputes each label: the likeliest class's probability less the label's."""
-    probabilities, labels = table["probabilities"], table["labels"]
-    if labels.ndim == 2:
-        return np.where(labels < 0, np.nan, ((1 - 2 * probabilities) * (2 * labels.clip(0) - 1)).clip(0))
+    probabilities = table["probabilities"]
     likeliest = torch.from_numpy(probabilities).amax(1).numpy()  # NumPy is slow along a short axis
     return likeliest - probabilities[label_entries(table)]
+
+
+def tag_margins(table: Table) -> np.ndarray:
+    """For binary labels, how far each one's probability is below 1/2, or below its frequency if that is less.
+
+    A model that has learned only that a tag is rare would otherwise dispute all its uses, and outweigh later epochs.
+    """
+    labels = table["labels"].reshape(len(table["labels"]), -1)
+    yes = table["probabilities"][:, -labels.shape[1] :]
+    share = np.where(labels, yes, 1 - yes) / tag_frequencies(labels).clip(max=0.5)
+    return np.where(labels < 0, np.nan, (1 - share).clip(min=0)).reshape(table["labels"].shape)
 
 
 def add_to_means(means: Table, at: np.ndarray | slice, visits: Table, weight: np.ndarray | float) -> None:

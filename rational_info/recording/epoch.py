@@ -69,7 +69,7 @@ class OpenEpoch:
         elif found["labels"].ndim == 1:
             is_kept &= found["labels"] != IGNORED
         if is_kept.any():
-            self.pieces.append(Visits(arrival.num_classes, _rows(columns, is_kept), places))
+            self.pieces.append(Visits(arrival.task, arrival.num_classes, _rows(columns, is_kept), places))
         self._turn += len(ids)
         if self._turn > self._compact_at and self.pieces:
             self.pieces = [Visits.first_of_each(self.pieces)]

@@ -1,17 +1,18 @@
 """Each sample's history and averaged prediction, kept up to date epoch by epoch."""
 
 import mmap
+from typing import Any
 
 import numpy as np
 
 from rational_info.recording import ragged
-from rational_info.recording.averaging import SUMMED, add_to_means, margins
+from rational_info.recording.averaging import SUMMED, add_to_means, margins, tag_margins
 from rational_info.recording.ids import check_same_kind
 from rational_info.recording.place_averaging import add_places, fair_margins, weighted
 from rational_info.recording.ragged import Table
 from rational_info.recording.record import Record
 from rational_info.recording.selection import FAIR
-from rational_info.recording.visits import Visits, check_same_labels, check_same_task
+from rational_info.recording.visits import Visits, check_same_labels, check_same_outcomes
 
 _ROWS_AT_A_TIME = 1 << 14
 _LEAST_DISPUTE = 1e-9  # so that epochs which dispute nothing count alike
@@ -24,7 +25,8 @@ class Ledger:
     def __init__(self) -> None:
         self.epochs: list[int] = []
         self._weights: list[float] = []
-        self._num_classes, self._task = 0, ""
+        self._outcomes = ""
+        self._facts: dict[str, Any] = {}
         self._samples: Table = {}  # a row per sample, in id order
         self._places: Table = {}
         self._labels_move = False
@@ -35,12 +37,15 @@ class Ledger:
     def add(self, visits: Visits, epoch: int) -> None:
         """Enter an epoch's first visits. If they contradict earlier ones, raise and change nothing."""
         if not self.epochs:
-            self._num_classes, self._task = visits.num_classes, visits.task
+            self._outcomes, self._facts = visits.outcomes, {"task": visits.task, "num_classes": visits.num_classes}
             self._samples = _blank_rows(visits, np.arange(len(visits)), 0)
             self._places = weighted(ragged.take(visits.places, np.arange(0)), 0) if visits.places else {}
         rows, self._record = self._rows_for(visits), None
         samples = self._samples
-        weight = self._weigh_places(rows, visits) if visits.places else self._weigh(rows, margins(visits.columns))
+        if visits.places:
+            weight = self._weigh_places(rows, visits)
+        else:
+            weight = self._weigh(rows, (margins if visits.task == "multiclass" else tag_margins)(visits.columns))
         for start in range(0, len(visits), _ROWS_AT_A_TIME):
             chunk = slice(start, start + _ROWS_AT_A_TIME)
             add_to_means(samples, _as_slice(rows[chunk]), ragged.take(visits.columns, chunk), weight)
@@ -60,12 +65,12 @@ class Ledger:
             weights = np.array(self._weights)
             facts = {"epochs": np.array(self.epochs), "epoch_weights": weights / weights.sum()}
             columns = _means(self._samples) | {"history": self._joined_history()}
-            self._record = Record.from_tables(columns, _means(self._places), num_classes=self._num_classes, **facts)
+            self._record = Record.from_tables(columns, _means(self._places), **self._facts, **facts)
         return self._record
 
     def _rows_for(self, visits: Visits) -> np.ndarray:
         """Where the visited samples stand, once the new ones have been given a row."""
-        check_same_task(self._task, visits.task)
+        check_same_outcomes(self._outcomes, visits.outcomes)
         samples, ids = self._samples, visits["ids"]
         check_same_kind([samples["ids"], ids])
         if np.array_equal(samples["ids"], ids):

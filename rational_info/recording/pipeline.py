@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from rational_info.labels.prior import Prior
-from rational_info.recording.batch import Batch
+from rational_info.recording.batch import Batch, Task
 
 Note = TypeVar("Note")
 
@@ -33,6 +33,7 @@ def _steady_the_heap() -> None:
 class Arrival(NamedTuple, Generic[Note]):
     """The columns of some consecutive batches, and the note that came with each."""
 
+    task: Task
     num_classes: int
     columns: dict[str, np.ndarray]
     notes: list[Note]
@@ -48,7 +49,7 @@ class Pipeline(Generic[Note]):
         self._notes: list[Note] = []
         self._kind: tuple = ()
         self._logits = 0
-        self._under_way: deque[tuple[torch.cuda.Event | None, int, dict[str, Tensor], list[Note]]] = deque()
+        self._under_way: deque[tuple[torch.cuda.Event | None, Task, int, dict[str, Tensor], list[Note]]] = deque()
 
     def add(self, batch: Batch, note: Note) -> None:
         # The first batch of several labels a sample shows which of the dataset's arrays need not be held any longer.
@@ -75,7 +76,7 @@ class Pipeline(Generic[Note]):
         names = batch.columns if batch.wants_predictions else ["invalid"]
         columns = {name: batch.columns[name].to("cpu", non_blocking=batch.logits.is_cuda) for name in names}
         copied = torch.cuda.current_stream(batch.logits.device).record_event() if batch.logits.is_cuda else None
-        self._under_way.append((copied, batch.num_classes, columns, notes))
+        self._under_way.append((copied, batch.task, batch.num_classes, columns, notes))
 
     def arrivals(self, wait: bool = False) -> list[Arrival[Note]]:
         """What has reached the CPU, in order; with `wait`, all that was added."""
@@ -83,13 +84,13 @@ class Pipeline(Generic[Note]):
             self.flush()
         arrived = []
         while self._under_way:
-            copied, num_classes, columns, notes = self._under_way[0]
+            copied, task, num_classes, columns, notes = self._under_way[0]
             if copied is not None and not copied.query():
                 if not wait:
                     break
                 copied.synchronize()
             self._under_way.popleft()
-            arrived.append(Arrival(num_classes, {name: column.numpy() for name, column in columns.items()}, notes))
+            arrived.append(Arrival(task, num_classes, {name: each.numpy() for name, each in columns.items()}, notes))
         return arrived
 
     def __getstate__(self) -> dict[str, object]:

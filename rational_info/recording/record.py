@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from rational_info.recording import ragged
+from rational_info.recording.batch import Task
 from rational_info.recording.places import Places, worst_of_each
 from rational_info.recording.predicted import Predicted, as_fields, tag_frequencies
 from rational_info.recording.ragged import Table
@@ -40,6 +41,7 @@ class Record(Predicted):
         history: Predictive information, samples × epochs; NaN where an epoch did not see the sample.
         epochs: The epoch of each column of `history`, counted from 0.
         epoch_weights: The weight of each column; they sum to 1.
+        task: "multiclass", or "multilabel" if each logit went through a sigmoid.
         num_classes: K, or the number of tags.
         probabilities: The averaged prediction: samples × K, or cut to `top_classes` when K exceeds 32.
         top_classes: The class of each entry of a cut prediction: the label, then the 8 likeliest others. Else None.
@@ -53,6 +55,7 @@ class Record(Predicted):
     history: np.ndarray
     epochs: np.ndarray
     epoch_weights: np.ndarray
+    task: Task
     num_classes: int
     base_ids: np.ndarray | None = None
     label_count: np.ndarray | None = None
@@ -87,7 +90,7 @@ class Record(Predicted):
         return np.sqrt(self._mean_over_epochs(lambda column: np.square(column - centre)))
 
     def audit(self, classes: Any = None, *, prior: Any = "empirical") -> "Audit":
-        """Find the labels that are probably wrong. `classes` names the classes, and `prior` is as in `ri.audit`."""
+        """Find the labels that are probably wrong. `classes` and `prior` are as in `ri.audit` for its `task`."""
         return import_module("rational_info.detection.recorded").audit_record(self, classes, prior)
 
     def to_frame(self, *, places: bool = False) -> "DataFrame":

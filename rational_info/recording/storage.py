@@ -44,13 +44,13 @@ def write_part(part: Part, path: Location) -> None:
     visits = part.visits
     numbers = {"part": part.number, "epoch": part.epoch}
     columns = {"ids": visits["ids"]} | {name: np.full(len(visits), each, np.int32) for name, each in numbers.items()}
-    facts = {"num_classes": visits.num_classes, **numbers, "token": part.token}
+    facts = {"task": visits.task, "num_classes": visits.num_classes, **numbers, "token": part.token}
     _write(path, "part", facts, columns | _with_predicted(visits.columns), _with_predicted(visits.places))
 
 
 def read_part(path: Location) -> Part:
     with _opened(path, "part") as (file, facts):
-        visits = Visits(facts["num_classes"], *_read_tables(file, facts))
+        visits = Visits(facts["task"], facts["num_classes"], *_read_tables(file, facts))
         return Part(facts["part"], facts["epoch"], facts["token"], visits)
 
 
@@ -66,6 +66,7 @@ def write_record(record: Record, path: Location) -> None:
     if places is not None:
         columns |= {"shape": places.shapes, "place_count": places.counts}
     facts = {
+        "task": record.task,
         "num_classes": record.num_classes,
         "epochs": record.epochs.tolist(),
         "epoch_weights": record.epoch_weights.tolist(),
@@ -84,6 +85,7 @@ def read_record(path: Location) -> Record:
             places,
             epochs=np.array(facts["epochs"], np.int64),
             epoch_weights=np.array(facts["epoch_weights"], np.float64),
+            task=facts["task"],
             num_classes=facts["num_classes"],
         )
 
@@ -181,7 +183,7 @@ def _checked_facts(metadata: dict[bytes, bytes], location: Location, kind: str) 
     if facts["kind"] != kind:
         remedy = "Load the folder that holds it." if facts["kind"] == "part" else "Load it by its own path."
         raise RecordFileError(f"{location} is a {facts['kind']} file where a {kind} file was expected. {remedy}")
-    return facts
+    return {"task": "multiclass"} | facts
 
 
 def _read_tables(file: pq.ParquetFile, facts: dict[str, Any]) -> tuple[Table, Table]:

@@ -7,8 +7,11 @@ from typing import Self
 import numpy as np
 
 from rational_info.recording import ragged
+from rational_info.recording.batch import Task
 from rational_info.recording.ids import join_ids
 from rational_info.recording.ragged import Table
+
+_BINARY_PLACES = " Axis 1 is for tags, so give binary tokens or pixels the shape (N, 1, ...)."
 
 
 class InconsistentSamplesError(ValueError):
@@ -27,6 +30,7 @@ class Visits:
         places: Sample after sample and in order: `position`, `fair`, and the columns of a sample with one label.
     """
 
+    task: Task
     num_classes: int
     columns: Table
     places: Table = field(default_factory=dict)
@@ -38,17 +42,18 @@ class Visits:
         return self.columns[name]
 
     @property
-    def task(self) -> str:
-        """In words. It must be the same throughout a record."""
+    def outcomes(self) -> str:
+        """In words. They must be the same throughout a record."""
+        each = f"{self.num_classes} classes" if self.task == "multiclass" else "one binary label"
         if self.places:
-            return f"{self.num_classes} classes at places with {self['shape'].shape[1]} coordinates"
-        return f"{self.num_classes} {'tags' if self['labels'].ndim == 2 else 'classes'}"
+            return f"{each} at places with {self['shape'].shape[1]} coordinates"
+        return f"{self.num_classes} tags" if self["labels"].ndim == 2 else each
 
     @classmethod
     def first_of_each(cls, pieces: Sequence[Self]) -> Self:
         """Each sample's first visit, in id order. Later ones come after the model has trained on it."""
         for piece in pieces:
-            check_same_task(pieces[0].task, piece.task)
+            check_same_outcomes(pieces[0].outcomes, piece.outcomes)
         ids = join_ids([piece["ids"] for piece in pieces])
         order = np.argsort(ids)
         ids = ids[order]
@@ -64,7 +69,7 @@ class Visits:
         if pieces[0].places:
             rows = ragged.rows_of(np.concatenate([piece["place_count"] for piece in pieces]), order)
             places = _joined([piece.places for piece in pieces], rows)
-        return cls(pieces[0].num_classes, _joined([piece.columns for piece in pieces], order), places)
+        return cls(pieces[0].task, pieces[0].num_classes, _joined([piece.columns for piece in pieces], order), places)
 
 
 def _joined(tables: list[Table], rows: np.ndarray) -> Table:
@@ -73,9 +78,10 @@ def _joined(tables: list[Table], rows: np.ndarray) -> Table:
     return {name: np.concatenate([table[name] for table in tables]).take(rows, 0) for name in names}
 
 
-def check_same_task(earlier: str, now: str) -> None:
+def check_same_outcomes(earlier: str, now: str) -> None:
     if earlier != now:
-        raise ValueError(f"The logits had {earlier} and now have {now}; keep one record for each task.")
+        hint = _BINARY_PLACES if "tags" in earlier and "tags" in now else ""
+        raise ValueError(f"The logits had {earlier} and now have {now}; keep one record for each task.{hint}")
 
 
 def check_same_labels(ids: np.ndarray, earlier: np.ndarray, now: np.ndarray, what: str = "label") -> None:
