@@ -12,8 +12,21 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
-from lightning_runs import Fit, Model, assert_frozen_record, cross_entropy_step, dataset, frozen_bits, index_of, loader
-from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, WeightedRandomSampler
+from lightning_runs import (
+    CLASSES,
+    FEATURES,
+    Fit,
+    Model,
+    assert_frozen_record,
+    cross_entropy_step,
+    dataset,
+    frozen_bits,
+    index_of,
+    loader,
+)
+from pandas.testing import assert_frame_equal
+from torch.nn import functional as F
+from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, TensorDataset, WeightedRandomSampler
 
 import rational_info as ri
 
@@ -35,13 +48,43 @@ def with_ids(model, batch):
     return {"loss": cross_entropy_step(model, batch), "ids": [f"{each:02d}" for each in index_of(batch[0]).tolist()]}
 
 
+def tagging_step(model, batch):
+    return F.cross_entropy(model(batch[0]).flatten(0, 1), batch[1].flatten())
+
+
+def tags_step(model, batch):
+    return F.binary_cross_entropy_with_logits(model(batch[0]), batch[1])
+
+
+def check_several_labels(task, step, fit):
+    """Seven samples leave one rank a repeat. The record and the means are those of a single process."""
+    torch.manual_seed(0)
+    if task == "multiclass":
+        inputs, target = torch.randn(7, 80, FEATURES), torch.randint(CLASSES, (7, 80))
+        target[::2, 30:] = -100
+    else:
+        inputs, target = torch.randn(7, FEATURES), torch.randint(2, (7, CLASSES)).float()
+    run, alone = (
+        fit(Model(step), DataLoader(TensorDataset(inputs, target), 3, True)),
+        ri.Recorder(task=task, sync=False),
+    )
+    alone.update(range(7), Model()(inputs).movedim(-1, 1), target)
+    alone.end_epoch()
+    record, expected = run.callback.record(), alone.record()
+    assert not run.doubts
+    assert_frame_equal(record.to_frame(places=True), expected.to_frame(places=True), atol=1e-5)
+    np.testing.assert_allclose(record.history, expected.history.repeat(2, 1), atol=1e-5)
+    mean = np.average(expected.predictive, weights=expected.label_count)
+    assert run.metrics["train/predictive_bits"] == pytest.approx(mean, abs=1e-5)
+
+
 def sorts_on_rank_one(model, batch):
     return cross_entropy_step(model, [part.flip(0) for part in batch] if model.global_rank else batch)
 
 
 def fails_on_rank_one(model, batch):
     if model.global_rank:
-        torch.vmap(torch.nn.functional.cross_entropy)(model(batch[0]), batch[1])  # tensors that cannot be kept
+        torch.vmap(F.cross_entropy)(model(batch[0]), batch[1])  # tensors that cannot be kept
     return cross_entropy_step(model, batch)
 
 
@@ -91,6 +134,9 @@ def on_a_node(folder, shared):
     assert_frozen_record(weighted, dataset(), weighted.ids)
 
     assert len(fit(Model(with_ids), loader(), DataLoader(OnRankZero(), 8)).callback.record("val")) == 20
+
+    for task, step in ("multiclass", tagging_step), ("multilabel", tags_step):
+        check_several_labels(task, step, fit)
 
     for step, logs in (sorts_on_rank_one, True), (fails_on_rank_one, False):
         troubled = fit(Model(step), loader())

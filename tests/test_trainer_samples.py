@@ -33,8 +33,7 @@ def own_loss(outputs, labels, num_items_in_batch=None):
     "options",
     [
         {},
-        {"train_sampling_strategy": "group_by_length"},
-        {"gradient_accumulation_steps": 4},
+        {"train_sampling_strategy": "group_by_length", "gradient_accumulation_steps": 4},
         {"dataloader_num_workers": 2, "gradient_accumulation_steps": 2, "dataloader_persistent_workers": True},
         {"label_smoothing_factor": 0.1},
         {"compute_loss_func": own_loss},

@@ -3,6 +3,7 @@
 import math
 import warnings
 from functools import cache
+from unittest import mock
 
 import numpy as np
 import torch
@@ -77,7 +78,8 @@ class Fit:
         collator = collator or hf.DataCollatorWithPadding(tokenizer())
         self.trainer = trainer(model, arguments, collator, data, callbacks=callbacks, **own)
         self.trainer.remove_callback(hf.PrinterCallback)
-        with warnings.catch_warnings(record=True) as caught:
+        # Every run starts with a collection of garbage, which takes several times as long as these runs do.
+        with warnings.catch_warnings(record=True) as caught, mock.patch("gc.collect"):
             warnings.simplefilter("always")
             self.result = self.trainer.train(resume) if run == "train" else self.trainer.evaluate(data)
         self.doubts = [str(each.message) for each in caught if each.category is LabelInformationWarning]
