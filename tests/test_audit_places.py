@@ -10,6 +10,7 @@ from scipy import ndimage
 from scipy.special import softmax
 
 import rational_info as ri
+from rational_info.detection.belief import Belief, Hypotheses
 from rational_info.detection.classes import predictions
 from rational_info.detection.classes.evidence import gather_evidence
 from rational_info.detection.inputs import Classes
@@ -111,6 +112,67 @@ def test_stray_labels_of_unused_classes_are_flagged_among_many():
     labels = np.where(rng.random(truth.shape) < 0.2, rng.integers(60, size=truth.shape), truth)
     probs = 0.8 * softmax(predict(truth, 60, 5, rng), 1) + 0.2 * softmax(0.3 * rng.normal(size=(300, 60, 20)), 1)
     assert (ri.audit(labels, probs).flagged != (labels != truth)).sum() < 40
+
+
+def test_a_nearly_perfect_segmenter_is_not_taken_to_have_memorized(pixels):
+    truth = pixels[0]
+    probs = np.moveaxis(np.eye(4)[truth], -1, 1) * 0.996 + 0.001
+    assert "memorized" in ri.audit(truth, probs).findings[0]
+    probs[0, :, 0, 0] = 0.4, 0.6, 0, 0
+    assert not ri.audit(truth, probs).findings
+
+
+@pytest.mark.parametrize("shape", [(20,), (10, 10)])
+def test_where_neighbours_say_nothing_labels_are_judged_as_samples_are(shape):
+    rng = np.random.default_rng(0)
+    truth = rng.integers(5, size=(1, 4000))
+    logits = predict(truth, 5, 2.5, rng)[0].T
+    labels = np.where(rng.random(4000) < 0.1, logits.argsort(1)[:, -2], truth[0])
+    alone = ri.audit(labels, logits=logits).p_wrong
+    grouped = ri.audit(labels.reshape(-1, *shape), logits=np.moveaxis(logits.reshape(-1, *shape, 5), -1, 1)).p_wrong
+    np.testing.assert_allclose(grouped.ravel()[alone > 0.3], alone[alone > 0.3], atol=0.02)
+
+
+def text(classes, rate, shape=(40, 30)):
+    """Tokens drawn from a known language model, some replaced at random; which were; and its logits (N, length, K)."""
+    rng = np.random.default_rng(0)
+    logits = 4 * rng.standard_normal((*shape, classes), np.float32)
+    drawn = torch.multinomial(torch.tensor(logits).flatten(0, 1).softmax(1), 1, generator=torch.manual_seed(0))
+    planted = rng.random(shape) < rate
+    return np.where(planted, rng.integers(classes, size=shape), drawn.view(shape)), planted, logits
+
+
+@pytest.mark.parametrize(("classes", "is_flat"), [(1000, False), (5000, False), (5000, True)])
+def test_a_vocabulary_is_ranked_by_surprise(classes, is_flat):
+    labels, planted, logits = text(classes, 0.05)
+    given = (labels.ravel(), logits.reshape(-1, classes)) if is_flat else (labels, logits.swapaxes(1, 2))
+    audit = ri.audit(given[0], logits=given[1], prior=None)
+    assert not audit.findings
+    assert (np.diff(audit.p_wrong.ravel()[audit.predictive.argsort(None)]) < 1e-6).all()
+    assert (audit.flagged.ravel() != planted.ravel()).sum() < 0.4 * planted.sum()
+    assert audit.wrong_interval[0] <= planted.sum() <= audit.wrong_interval[1]
+    assert (audit.suggested.ravel() == logits.argmax(2).ravel())[audit.flagged.ravel()].all()
+
+
+def test_clean_text_gets_no_flags_and_misaligned_text_a_finding():
+    labels, _, logits = text(5000, 0, (10, 30))
+    assert not ri.audit(list(labels), logits=list(logits)).sample_flagged.any()
+    for other, finding in (logits[:, 1:], "next token"), (logits[::-1, :-1], "less likely than chance"):
+        audit = ri.audit(labels[:, :-1], logits=other.swapaxes(1, 2))
+        assert finding in audit.findings[0]
+        assert not audit.flagged.any()
+
+
+@pytest.mark.parametrize("length", [30, 200])
+def test_a_record_of_text_is_ranked_by_surprise(length):
+    labels, planted, logits = text(5000, 0.05, (1200 // length, length))
+    recorder = ri.Recorder()
+    recorder.update(torch.arange(len(labels)), torch.tensor(logits).mT, torch.tensor(labels))
+    recorder.end_epoch()
+    places, audit = recorder.record().places, recorder.record().audit()
+    assert not audit.findings
+    assert (np.diff(np.concatenate(audit.p_wrong)[places.predictive.argsort()]) < 1e-5).all()
+    assert (np.concatenate(audit.flagged) != planted[places.sample, places.position[:, 0]]).sum() < 0.4 * planted.sum()
 
 
 def test_sentences_keep_their_shapes(tokens):
@@ -220,6 +282,13 @@ def test_answers_about_whole_images_leave_the_rest_sane(pixels):
     assert high - low > 60  # 500 independent labels would be counted far more surely
     in_steps = audit.review([21], labels=truth[[21]]).review([20, 0], labels=truth[[20, 0]])
     np.testing.assert_array_equal(in_steps.p_wrong, after.p_wrong)
+
+
+def test_surprises_in_one_image_teach_less_than_in_many():
+    prior = Hypotheses(np.zeros(1), np.array([[3.0]]), np.array([[[0.5]]]))
+    belief, rows = Belief(np.ones((1, 201)), np.arange(0), prior, company=np.ones(201)), np.arange(200)
+    in_one, in_many = (belief.given(rows, rows < 0, samples).probabilities(float)[-1] for samples in (0 * rows, rows))
+    assert in_one > 0.8 > 0.2 > in_many
 
 
 MASKS, MAPS = np.zeros((2, 4, 5), int), np.full((2, 3, 4, 5), 1 / 3)

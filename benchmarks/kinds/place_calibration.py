@@ -11,10 +11,10 @@ from benchmarks.detection.calibration import Lesson, learn
 from benchmarks.kinds.token_cases import Case, flat
 from rational_info.detection.classes.clues import CLUES
 from rational_info.detection.classes.evidence import gather_evidence
+from rational_info.detection.classes.screening import Screen
 from rational_info.detection.experience import Experience
 from rational_info.detection.places.clues import PLACE_CLUES, PlaceClues, examine_places
 from rational_info.detection.places.inputs import read_places
-from rational_info.detection.places.screening import Screen
 
 CELLS_A_CASE = 800
 

@@ -18,6 +18,7 @@ from rational_info.detection.threads import in_threads
 _DRAWS = 1000
 _POOL = 1500
 _MOST_ANSWERS = 2000
+_SURPRISES_A_SAMPLE = 2
 _CHUNK = 1 << 15
 
 
@@ -90,6 +91,7 @@ class Belief:
         tied: The cells that are never more than even odds.
         cells: Each label's cell, so that labels with like clues can share one. By default, each has its own.
         company: For each cell, how many labels tend to be right or wrong together with one of its own. By default, one.
+        samples: The sample of each answer.
     """
 
     clues: Clues
@@ -99,9 +101,10 @@ class Belief:
     company: np.ndarray | None = None
     answered: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
     wrong: np.ndarray = field(default_factory=lambda: np.zeros(0, bool))
+    samples: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
 
-    def given(self, rows: np.ndarray, wrong: np.ndarray) -> "Belief":
-        return replace(self, answered=rows, wrong=wrong)
+    def given(self, rows: np.ndarray, wrong: np.ndarray, samples: np.ndarray) -> "Belief":
+        return replace(self, answered=rows, wrong=wrong, samples=samples)
 
     @cached_property
     def hypotheses(self) -> Hypotheses:
@@ -158,15 +161,24 @@ class Belief:
 
     @cached_property
     def _lessons(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The answers' clues, outcomes and worth. Labels that err together teach less than as many apart."""
+        """The answers' clues, outcomes and worth."""
         cells, wrong = self._cells_of(self.answered), self.wrong
-        worth = self._company_of(cells) ** -0.5
+        worth = np.ones(len(cells)) if self.company is None else self._worth_in_company(cells)
         if self.cells is not None:
             keys, merged = np.unique(2 * cells.astype(np.int64) + wrong, return_inverse=True)
             totals = np.bincount(merged, worth)
             kept, sizes = _representatives(lambda part: np.sqrt(totals[part]), len(keys), _MOST_ANSWERS)
             cells, wrong, worth = keys[kept] // 2, keys[kept] % 2 == 1, totals[kept] * sizes
         return self.clues[:, cells], wrong, worth
+
+    def _worth_in_company(self, cells: np.ndarray) -> np.ndarray:
+        """Labels that err together teach less than as many apart. A sample full of surprises mostly has one cause."""
+        worth, (seen, at) = self._company_of(cells) ** -0.5, np.unique(cells, return_inverse=True)
+        expected = np.empty(len(seen))
+        for part in slices(len(seen), _CHUNK):
+            expected[part] = expit(self.prior.log_odds(self.clues[:, seen[part]]))
+        surprises = np.bincount(self.samples, worth * np.abs(self.wrong - expected[at]))
+        return worth / (1 + surprises[self.samples] / _SURPRISES_A_SAMPLE)
 
     def _cells_of(self, rows: np.ndarray) -> np.ndarray:
         return rows if self.cells is None else self.cells[rows]

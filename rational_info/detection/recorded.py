@@ -9,6 +9,8 @@ from rational_info.detection.assessment import Assessment
 from rational_info.detection.belief import Belief
 from rational_info.detection.classes.assessing import assess, checked_prior, predictive_bits
 from rational_info.detection.classes.evidence import Evidence
+from rational_info.detection.classes.screening import Screen
+from rational_info.detection.classes.vocabulary import is_open_ended, judge_strays
 from rational_info.detection.experience import Experience, Source
 from rational_info.detection.inputs import Classes
 from rational_info.detection.layout import Layout
@@ -31,8 +33,9 @@ def audit_record(record: "Record", classes: Any = None, prior: Any = "empirical"
     # In a single epoch, each prediction is made before the model has seen that sample. A mean over several does
     # better with the other prior, even on samples that were held out.
     source: Source = "recorded" if len(record.epochs) > 1 else "held-out"
-    if record.has_tags:
-        return Audit(assess_tags(record.labels, record.probabilities, False, record.ids, classes, prior, -100, source))
+    if record.task == "multilabel" and record.places is None:
+        probs = record.probabilities if record.has_tags else record.probabilities[:, 1]
+        return Audit(assess_tags(record.labels, probs, False, record.ids, classes, prior, -100, source))
     named = Classes.of(record.labels, record.num_classes, classes, ignore_index=-100)
     named = replace(named, values=np.arange(len(named)))  # a record's labels are columns, whatever the names
     if record.places is not None:
@@ -50,12 +53,20 @@ def _assess_places(record: "Record", places: "Places", classes: Classes, prior: 
     else:
         prior = checked_prior(prior, np.bincount(places.labels, weights, len(classes)), len(record))
         bits = predictive_bits(evidence.log_label.copy(), places.labels, layout, prior)
-        judged, company, signs, findings = examine_kept(places, evidence, weights, classes.names)
-        hypotheses = Experience.load("kept-places").hypotheses(signs)
-        belief = Belief(judged.clues, np.flatnonzero(judged.tied), hypotheses, company=company)
-        arrays = places.labels, bits, judged.alternative, judged.share
-        found = Assessment(record.ids, layout, classes, *arrays, belief, findings)
+        judged = _judge_kept(places, evidence, weights, classes.names)
+        found = Assessment(record.ids, layout, classes, places.labels, bits, *judged)
     return found if places.fair.all() else replace(found, stands_for=weights)
+
+
+def _judge_kept(
+    places: "Places", evidence: Evidence, weights: np.ndarray, names: list[str]
+) -> tuple[np.ndarray, np.ndarray, Belief, list[str]]:
+    if places.position.shape[1] == 1 and is_open_ended(screen := Screen.of_evidence(evidence), True, places.fair):
+        return judge_strays(screen, places.fair)
+    judged, company, signs, findings = examine_kept(places, evidence, weights, names)
+    hypotheses = Experience.load("kept-places").hypotheses(signs)
+    belief = Belief(judged.clues, np.flatnonzero(judged.tied), hypotheses, company=company)
+    return judged.alternative, judged.share, belief, findings
 
 
 def recorded_evidence(recorded: "Predicted", classes: int) -> Evidence:

@@ -11,7 +11,7 @@ from rational_info.detection import tables
 from rational_info.detection.assessment import Assessment
 from rational_info.detection.inputs import as_column
 from rational_info.detection.sample import Sample
-from rational_info.detection.verdicts import Answers, Verdicts
+from rational_info.detection.verdicts import ADVICE, Answers, Verdicts
 
 
 class Audit:
@@ -97,7 +97,7 @@ class Audit:
     @cached_property
     def advice(self) -> Any:
         """What to do: "keep" if not flagged, "relabel" if the suggestion is at least 90% sure, else "review"."""
-        return self._layout.shaped(self._flat.advice(slice(None)))
+        return self._layout.shaped(ADVICE[self._flat.advice(slice(None))])
 
     # Each sample
 
@@ -176,11 +176,12 @@ class Audit:
     @property
     def flagged_ids(self) -> np.ndarray:
         """The ids of the samples with a flagged label, worst first."""
-        return self.ids[self._flat.ranking[self.sample_flagged[self._flat.ranking]]]
+        return self.ids[self._flat.worst_samples(len(self), self._flat.flagged)]
 
     def worst(self, count: int | None = None) -> np.ndarray:
         """The ids of the `count` most suspect samples, flagged or not, worst first. By default, all labelled ones."""
-        return self.ids[_first(self._flat.ranking, count)]
+        count = len(self) if count is None else _checked_count(count)
+        return self.ids[self._flat.worst_samples(count, self._assessment.labelled)]
 
     def suspects(self, count: int | None = None) -> pd.DataFrame:
         """The rows of `to_frame` for the `count` most suspect labels, worst first. By default, the flagged ones."""
@@ -297,7 +298,7 @@ class Audit:
             "p_wrong": self._flat.p_wrong[rows],
             "flagged": self._flat.flagged[rows],
             "suggested": found.classes.labels(self._flat.suggested(rows)),
-            "advice": self._flat.advice(rows),
+            "advice": pd.Index(ADVICE).take(self._flat.advice(rows)),
             "reviewed": self._flat.reviewed[rows],
         }
         return pd.DataFrame({"id": self.ids[self._layout.sample_of(rows)]} | places | columns, index=rows)

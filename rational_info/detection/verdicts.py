@@ -13,7 +13,7 @@ from rational_info.detection.layout import Rows
 
 # Advice is to act unseen only where that is right nine times in ten.
 _SURE = 0.9
-_ADVICE = np.array(["keep", "review", "relabel"])
+ADVICE = np.array(["keep", "review", "relabel"])
 
 
 class Answers(NamedTuple):
@@ -36,7 +36,8 @@ class Verdicts:
 
     @cached_property
     def belief(self) -> Belief:
-        return self.found.belief.given(self.answers.rows, self.answers.wrong)
+        rows, wrong, _ = self.answers
+        return self.found.belief.given(rows, wrong, self.found.layout.sample_of(rows))
 
     @cached_property
     def p_wrong(self) -> np.ndarray:
@@ -81,7 +82,8 @@ class Verdicts:
         return np.where(self.flagged[rows] | ~self.found.classes.is_given(labels), self.alternative[rows], labels)
 
     def advice(self, rows: Rows) -> np.ndarray:
-        return _ADVICE[self.flagged[rows].view(np.int8) + self.relabel[rows]]
+        """Positions in `ADVICE`."""
+        return self.flagged[rows].view(np.int8) + self.relabel[rows]
 
     def is_open(self) -> np.ndarray:
         return self.found.labelled & ~self.reviewed
@@ -108,10 +110,9 @@ class Verdicts:
             squares = np.square(np.divide(self.p_wrong, odds, out=odds), out=odds)
             return 1 / (1 + self.found.layout.reduce(np.add, squares, 0).astype(np.float64) ** -0.5)
 
-    @cached_property
-    def ranking(self) -> np.ndarray:
-        """The samples that have a label, worst first."""
-        return highest(self.sample_p_wrong, len(self.found.ids), self.in_sample(self.found.labelled))
+    def worst_samples(self, count: int, among: np.ndarray) -> np.ndarray:
+        """Of the samples that have a label in this mask, worst first."""
+        return highest(self.sample_p_wrong, count, self.in_sample(among))
 
     def most_instructive(self, count: int, skipped: np.ndarray) -> np.ndarray:
         """The samples with most expected mistakes. An answer near even odds mends one, and moves the boundary."""

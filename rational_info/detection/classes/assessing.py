@@ -10,8 +10,10 @@ from rational_info.detection.classes.clues import Judge, Judgement
 from rational_info.detection.classes.evidence import Evidence
 from rational_info.detection.classes.findings import check_health
 from rational_info.detection.classes.predictions import Predictions
+from rational_info.detection.classes.screening import Screen
+from rational_info.detection.classes.vocabulary import VOCABULARY, is_open_ended, judge_strays
 from rational_info.detection.experience import Experience, Source
-from rational_info.detection.inputs import UNLABELLED, Classes, as_array, as_column, count_labels, slices
+from rational_info.detection.inputs import UNLABELLED, Classes, as_array, as_column, slices
 from rational_info.detection.layout import Layout
 from rational_info.detection.threads import in_threads
 from rational_info.labels.prior import Prior
@@ -33,31 +35,22 @@ def read_samples(labels: Any, scores: Any, logits: bool) -> tuple[np.ndarray, Pr
 
 
 def assess(
-    evidence: Evidence,
-    ids: np.ndarray,
-    layout: Layout,
-    classes: Classes,
-    prior: Any,
-    source: Source,
-    fair: np.ndarray | None = None,
+    evidence: Evidence, ids: np.ndarray, layout: Layout, classes: Classes, prior: Any, source: Source
 ) -> Assessment:
-    """Judge each label by itself. If some were picked for their errors, `fair` marks the others, to learn from."""
-    labels = evidence.labels
-    counts = (
-        evidence.label_counts
-        if fair is None
-        else count_labels(labels[fair], evidence.classes).clip(min=evidence.label_counts > 0)
-    )
-    predictive = predictive_bits(evidence.log_label.copy(), labels, layout, checked_prior(prior, counts, len(layout)))
-    found, judge = examine(evidence, classes.names, fair)
+    """Judge each label by itself."""
+    labels, prior = evidence.labels, checked_prior(prior, evidence.label_counts, len(layout))
+    predictive = predictive_bits(evidence.log_label.copy(), labels, layout, prior)
+    if len(classes) >= VOCABULARY and is_open_ended(screen := Screen.of_evidence(evidence), is_text=False):
+        return Assessment(ids, layout, classes, labels, predictive, *judge_strays(screen))
+    found, judge = examine(evidence, classes.names)
     belief = Belief(found.clues, np.flatnonzero(found.tied), Experience.load(source).hypotheses(judge.signs))
     findings = judge.health.findings
     return Assessment(ids, layout, classes, labels, predictive, found.alternative, found.share, belief, findings)
 
 
-def examine(evidence: Evidence, names: list[str], fair: np.ndarray | None = None) -> tuple[Judgement, Judge]:
+def examine(evidence: Evidence, names: list[str]) -> tuple[Judgement, Judge]:
     """Check the predictions' health, and judge the labels that pass."""
-    sample = np.flatnonzero((evidence.labels != UNLABELLED) & (True if fair is None else fair))
+    sample = np.flatnonzero(evidence.labels != UNLABELLED)
     if len(sample) > (size := fitted_size(evidence.label_counts)):
         sample = np.sort(np.random.default_rng(0).choice(sample, size, replace=False))
     seen = evidence.take(sample)

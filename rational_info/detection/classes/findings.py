@@ -36,7 +36,7 @@ class Health:
             np.copyto(alternative, renamed, where=renamed != labels)
 
 
-def check_health(sample: Evidence, label_counts: np.ndarray, names: list[str]) -> Health:
+def check_health(sample: Evidence, label_counts: np.ndarray, names: list[str], may_be_memorized: bool = True) -> Health:
     """Check a random sample of the labelled rows."""
     findings, predicted = [], sample.likeliest()
     silent = (sample.class_mass == 0) & (label_counts > 0)
@@ -73,7 +73,7 @@ def check_health(sample: Evidence, label_counts: np.ndarray, names: list[str]) -
             "The model ignores its input: its predictions say nothing about the labels, so no label was judged. "
             "Train it further, and check that predictions and labels are in the same row order."
         )
-    elif disputed <= 0.001 and (sample.label_probs().mean() > 0.98 or (disputed == 0 and len(predicted) >= 1000)):
+    elif may_be_memorized and _looks_memorized(sample, disputed):
         findings.append(
             "The predictions look memorized: they agree with almost every label, so a lack of flags does not show "
             "that the labels are clean. Use held-out predictions, or a record of the training run."
@@ -99,6 +99,10 @@ def check_health(sample: Evidence, label_counts: np.ndarray, names: list[str]) -
             "too few for a model to learn. Check those labels by eye."
         )
     return Health(findings, judged, column_class)
+
+
+def _looks_memorized(sample: Evidence, disputed: float) -> bool:
+    return disputed <= 0.001 and (sample.label_probs().mean() > 0.98 or (disputed == 0 and len(sample.labels) >= 1000))
 
 
 def _is_uninformative(sample: Evidence) -> bool:

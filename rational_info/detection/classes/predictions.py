@@ -154,16 +154,14 @@ def as_predictions(values: Any, name: str) -> Table:
     if table.ndim != 2 or table.shape[1] < 2 or not len(table):
         raise ValueError(
             f"{name} must have a row for each sample and a column for each of two or more classes; got shape "
-            f"{tuple(table.shape)}.{_shape_hint(tuple(table.shape), name)}"
+            f"{tuple(table.shape)}.{_shape_hint(tuple(table.shape))}"
         )
     return table
 
 
-def _shape_hint(shape: tuple[int, ...], name: str) -> str:
+def _shape_hint(shape: tuple[int, ...]) -> str:
     if len(shape) > 2:
         return f" {JOIN_BATCHES} If they are for tokens or pixels, give a label for each of those."
     if not shape or not shape[0]:
         return ""
-    if name == "logits":
-        return " For one logit z of class 1 per sample, pass logits=np.column_stack([np.zeros_like(z), z])."
-    return " For one probability p of class 1 per sample, pass probs=np.column_stack([1 - p, p])."
+    return ' For one score of a binary classifier, pass task="multilabel".'

@@ -11,11 +11,12 @@ from rational_info.detection.belief import Belief
 from rational_info.detection.classes.assessing import checked_prior, predictive_bits
 from rational_info.detection.classes.evidence import Evidence, gather_evidence
 from rational_info.detection.classes.predictions import Predictions
+from rational_info.detection.classes.screening import Screen
+from rational_info.detection.classes.vocabulary import is_open_ended, judge_strays
 from rational_info.detection.experience import Experience
 from rational_info.detection.inputs import Classes, count_labels
 from rational_info.detection.layout import Layout
 from rational_info.detection.places.clues import examine_places
-from rational_info.detection.places.screening import Screen
 
 
 def assess_places(
@@ -39,8 +40,12 @@ def _assess_screened(
     prior: Any,
 ) -> Assessment:
     labels, counts = screen.labels, count_labels(screen.labels, len(classes))
-    predictive = predictive_bits(screen.log_label, labels, layout, checked_prior(prior, counts, len(layout)))
+    prior, is_text = checked_prior(prior, counts, len(layout)), len(layout.shape_of(0)) == 1
+    strays = judge_strays(screen) if is_text and is_open_ended(screen, is_text) else None
+    predictive = predictive_bits(screen.log_label, labels, layout, prior)
+    if strays:
+        return Assessment(ids, layout, classes, labels, predictive, *strays)
     found = examine_places(screen, gather, layout, counts, classes.names)
-    hypotheses = Experience.load("tokens" if len(layout.shape_of(0)) == 1 else "pixels").hypotheses(found.signs)
+    hypotheses = found.alone or Experience.load("tokens" if is_text else "pixels").hypotheses(found.signs)
     belief = Belief(found.clues, found.tied, hypotheses, found.cells, found.company)
     return Assessment(ids, layout, classes, labels, predictive, found.alternative, found.share, belief, found.findings)

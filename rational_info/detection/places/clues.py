@@ -7,15 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import expit, logit
 
+from rational_info.detection.belief import Hypotheses
 from rational_info.detection.classes.assessing import fitted_size
 from rational_info.detection.classes.clues import CLUES, Judge, squashed
 from rational_info.detection.classes.evidence import Evidence
 from rational_info.detection.classes.findings import check_health
+from rational_info.detection.classes.screening import Screen
 from rational_info.detection.experience import Experience
 from rational_info.detection.inputs import UNLABELLED, slices
 from rational_info.detection.layout import Layout
 from rational_info.detection.places.neighbours import NEIGHBOUR_CLUES, Neighbourhood
-from rational_info.detection.places.screening import Screen
 from rational_info.detection.threads import in_threads
 
 PLACE_CLUES = (*CLUES, "log odds as a sample by itself", *NEIGHBOUR_CLUES, "clear disputes in the same sample")
@@ -34,7 +35,7 @@ PLACE_SIGNS = (
 # A label is plainly right if it leads by this many nats on the common scale. Those share cells by their lead.
 _PLAIN_LEAD, _CELLS_A_NAT, _PLAIN_CELLS, _SEEN_A_CELL = 1.0, 2, 32, 64
 _UNJUDGED, _FIRST_OWN = _PLAIN_CELLS, _PLAIN_CELLS + 1
-_CLEAR = 1.0
+_CLEAR, _SURE = 1.0, 0.99
 _STEPS_A_UNIT = 1024  # every clue is squashed to well within ±32
 # Regions err together too, when they share an object or a word.
 _REGIONS_IN_COMPANY = 4
@@ -59,16 +60,20 @@ class Packed:
 
 
 class PlaceClues(NamedTuple):
-    """The arguments of a `Belief`, its signs, and for each label the alternative and its probability if wrong."""
+    """The arguments of a `Belief`, its signs, and for each label the alternative and its probability if wrong.
+
+    Where neighbours say nothing, `alone` holds the hypotheses for samples by themselves, which then serve better.
+    """
 
     clues: Packed
     tied: np.ndarray
     cells: np.ndarray
-    company: np.ndarray
+    company: np.ndarray | None
     signs: np.ndarray
     alternative: np.ndarray
     share: np.ndarray
     findings: list[str]
+    alone: Hypotheses | None
 
 
 def examine_places(
@@ -77,12 +82,15 @@ def examine_places(
     """`gather` gives the evidence in some ascending rows. This uses up the screen."""
     fitted, checked, pool = screen.samples(fitted_size(label_counts) * 2 // 3, label_counts)
     sample = replace(gather(checked), class_mass=screen.class_mass)
-    judge = Judge(sample.take(np.searchsorted(checked, fitted)), fitted, check_health(sample, label_counts, names))
+    # Most pixels are easy, so a good segmenter disputes hardly any. Only a sure one that disputes none is suspect.
+    is_sure = sample.label_probs().mean() > _SURE and not screen.margin.max(where=screen.labels >= 0, initial=0)
+    health = check_health(sample, label_counts, names, may_be_memorized=len(layout.shape_of(0)) == 1 or is_sure)
+    judge = Judge(sample.take(np.searchsorted(checked, fitted)), fitted, health)
     screen.margin[:] *= judge.temperature.power
     neighbourhood = Neighbourhood(screen, layout, pool, label_counts)
-    judge.health.rename(screen.rival, screen.labels)
+    health.rename(screen.rival, screen.labels)
     alone = Experience.load("held-out").hypotheses(judge.signs)
-    cells, doubted = _sort_into_cells(screen, judge.health.judged)
+    cells, doubted = _sort_into_cells(screen, health.judged)
     clues = Packed(np.zeros((len(PLACE_CLUES) + 1, _FIRST_OWN + len(doubted)), np.int16))
     company, tied = np.ones(clues.shape[1], np.float32), np.zeros(clues.shape[1], bool)
     share = np.zeros(len(cells), np.float16)
@@ -106,7 +114,16 @@ def examine_places(
     company *= _REGIONS_IN_COMPANY
     clues[-2, _FIRST_OWN:] = _sample_clue(clues[1, _FIRST_OWN:] > _CLEAR, doubted, screen.labels, layout)
     signs = _signs(clues[:, _FIRST_OWN :: 1 + len(doubted) // 200_000], label_counts, neighbourhood.dependence)
-    return PlaceClues(clues, np.flatnonzero(tied), cells, company, signs, screen.rival, share, judge.health.findings)
+    found = PlaceClues(clues, tied.nonzero()[0], cells, company, signs, screen.rival, share, health.findings, None)
+    return found if neighbourhood.is_telling else found._replace(company=None, alone=_widened(alone))
+
+
+def _widened(alone: Hypotheses) -> Hypotheses:
+    """With a coefficient of all but exactly 0 for each further clue."""
+    size, at = len(PLACE_CLUES) + 1, np.r_[: len(CLUES), -1]
+    means, covariances = np.zeros((len(alone.means), size)), np.tile(1e-6 * np.eye(size), (len(alone.means), 1, 1))
+    means[:, at], covariances[:, at[:, None], at] = alone.means, alone.covariances
+    return Hypotheses(alone.log_weights, means, covariances)
 
 
 def _sort_into_cells(screen: Screen, judged: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -12,9 +12,9 @@ from rational_info.detection.classes.assessing import fitted_size
 from rational_info.detection.classes.clues import CLUES, Judge, Judgement, squashed
 from rational_info.detection.classes.evidence import Evidence
 from rational_info.detection.classes.findings import check_health
+from rational_info.detection.classes.screening import Screen
 from rational_info.detection.experience import Experience
 from rational_info.detection.inputs import slices
-from rational_info.detection.places.screening import Screen
 
 if TYPE_CHECKING:
     from rational_info.recording.places import Places
@@ -62,7 +62,9 @@ def examine_kept(places: "Places", evidence: Evidence, weights: np.ndarray, name
     fitted, checked, _ = (
         fair[rows] for rows in Screen.of_evidence(evidence.take(fair)).samples(fitted_size(counts), counts)
     )
-    judge = Judge(evidence.take(fitted), fitted, check_health(evidence.take(checked), evidence.label_counts, names))
+    may_be_memorized = places.position.shape[1] == 1 or np.array_equal(places.predicted, places.labels)
+    health = check_health(evidence.take(checked), evidence.label_counts, names, may_be_memorized)
+    judge = Judge(evidence.take(fitted), fitted, health)
     found = Judgement.blank(places.labels)
     alone, clues = (
         Experience.load("held-out").hypotheses(judge.signs),

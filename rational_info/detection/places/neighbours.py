@@ -12,9 +12,9 @@ from scipy.sparse.csgraph import connected_components
 from scipy.special import logit
 
 from rational_info.detection.classes.clues import Judgement, squashed
+from rational_info.detection.classes.screening import Screen
 from rational_info.detection.inputs import UNLABELLED
 from rational_info.detection.layout import Layout
-from rational_info.detection.places.screening import Screen
 
 NEIGHBOUR_CLUES = (
     "neighbours fit the label",
@@ -32,6 +32,7 @@ _NONE = -1
 _WIDEST_GAP = 8  # of unlabelled places, such as a word's later pieces
 _MOST_CLASSES = 255  # the rest count as one, so that tables of pairs stay small
 _PSEUDO_PLACES = 5
+_LEAST_DEPENDENCE = 0.001
 
 
 class Surroundings(NamedTuple):
@@ -52,13 +53,13 @@ class Neighbourhood:
         own, predicted = self._kind[screen.labels[pool]], self._kind[screen.predicted(pool)]
 
         agreed = screen.margin[pool] <= 0  # where the label is probably the true class
-        around = self._kinds_at(self._adjacent(pool[agreed]))
-        counts = np.array([_pair_counts(own[agreed], side, kinds) for side in around])
-        usual = (counts.sum(1, keepdims=True) + 0.5) / (agreed.sum() + 0.5 * (kinds + 1))
-        given_class = (counts + _PSEUDO_PLACES * usual) / (counts.sum(2, keepdims=True) + _PSEUDO_PLACES)
-        self._affinity = np.log(given_class / usual).astype(np.float32)
-        #: The mutual information of adjacent labels, in nats.
-        self.dependence = max(float((counts * self._affinity).sum() / max(counts.sum(), 1)), 0)
+        near = self._adjacent(pool)
+        around = self._kinds_at(near)
+        #: `dependence` is the mutual information of adjacent labels, in nats.
+        self._affinity, self.dependence = _affinity(own[agreed], around[:, agreed], kinds)
+        disputes = np.where(near == _NONE, 2, screen.margin.take(near) > 0)
+        #: Whether a label says anything of the one before it, or a dispute of another.
+        self.is_telling = _are_related(own, around[::2], kinds) or _are_related(1 - agreed, disputes[::2], 2)
 
         confusion = _pair_counts(own, predicted, kinds)[:, :-1]
         labelled, favoured = confusion.sum(1), confusion.sum(0)
@@ -127,6 +128,21 @@ class Neighbourhood:
         return np.array(sides)
 
 
+def _affinity(own: np.ndarray, around: np.ndarray, kinds: int) -> tuple[np.ndarray, float]:
+    """For each side, the log of how much likelier a neighbour is beside a kind than anywhere; and its mean."""
+    counts = np.array([_pair_counts(own, side, kinds) for side in around])
+    usual = (counts.sum(1, keepdims=True) + 0.5) / (len(own) + 0.5 * (kinds + 1))
+    given_class = (counts + _PSEUDO_PLACES * usual) / (counts.sum(2, keepdims=True) + _PSEUDO_PLACES)
+    affinity = np.log(given_class / usual).astype(np.float32)
+    return affinity, max(float((counts * affinity).sum() / max(counts.sum(), 1)), 0)
+
+
+def _are_related(own: np.ndarray, around: np.ndarray, kinds: int) -> bool:
+    """Whether the kinds depend on their neighbours clearly more than shuffled ones do."""
+    found, by_luck = (_affinity(each, around, kinds)[1] for each in (own, np.random.default_rng(0).permutation(own)))
+    return found - by_luck > (4 * np.sqrt(by_luck * len(own)) + 6) / len(own) + _LEAST_DEPENDENCE
+
+
 def _pair_counts(first: np.ndarray, second: np.ndarray, kinds: int) -> np.ndarray:
     return np.bincount(first * (kinds + 1) + second, minlength=kinds * (kinds + 1)).reshape(kinds, -1)
 
@@ -134,7 +150,9 @@ def _pair_counts(first: np.ndarray, second: np.ndarray, kinds: int) -> np.ndarra
 def _regions(rows: np.ndarray, before: np.ndarray, linked: np.ndarray) -> np.ndarray:
     """A number for each row's connected set. Runs along the last axis are joined first, which is far quicker."""
     run = np.cumsum(~linked[0]) - 1
-    axis, at = np.nonzero(linked[1:])
+    # Where two runs lie side by side, their first link is enough.
+    repeated = linked[0, 1:] & linked[1:, :-1] & (np.diff(before[1:]) == 1)
+    axis, at = np.nonzero(linked[1:] & ~np.pad(repeated, ((0, 0), (1, 0))))
     if not len(at):
         return run
     ends = run[at], run[np.searchsorted(rows, before[1:][axis, at])]

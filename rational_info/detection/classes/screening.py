@@ -1,4 +1,4 @@
-"""A first look at every token or pixel, which keeps a few bytes of each. Most of them need no second look."""
+"""A first look at every label, which keeps a few bytes of each. Most tokens and pixels need no second look."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
