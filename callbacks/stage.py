@@ -46,7 +46,7 @@ class Stage:
     """Every rank must call `gather`, `end_epoch` and `restore` alike, whatever went wrong on it."""
 
     def __init__(self, name: str, settings: Settings, run: Run) -> None:
-        self.name, self.run = name, run
+        self.name, self.run, self.task = name, run, settings.task
         self.archives: dict[Loader, Archive] = {}
         self.latest_bits: dict[Loader, np.ndarray] = {}
         self.open_epoch: int | None = None
@@ -76,18 +76,15 @@ class Stage:
         if len(draws) == 1 and draw is not None and not track.has_own_ids:
             step.samples, step.had_places, step.had_shape = len(draw.indices), track.has_places, track.shape
         wants_predictions = len(draws) > 1 or track.no_rows is None
-        task = self._settings.task
-        return step, Listener(
-            self._prior, wants_predictions, task if task in ("multilabel", track.task) else None, step.arranged
-        )
+        heard = self.task if self.task in ("multilabel", track.task) else None
+        return step, Listener(self._prior, wants_predictions, heard, step.arranged)
 
     def add(self, step: Step, listener: Listener, outputs: Any) -> None:
         self._steps += 1
         try:
             if listener.error is not None:
                 raise listener.error
-            settings = self._settings
-            findings = step.findings(listener.calls, outputs, self._prior, settings.ignore_index, settings.task)
+            findings = step.findings(listener.calls, outputs, self._prior, self._settings.ignore_index, self.task)
             self._steps_with_loss += bool(findings)
             for finding in findings:
                 track, draw = self._tracks[finding.loader], step.draws.get(finding.loader)  # type: ignore[arg-type]

@@ -11,18 +11,22 @@ from torch import nn
 from torch.nn import functional as F
 from trainer_runs import (
     CLASSES,
+    PAD,
     VOCABULARY,
     Fit,
     a_class_per_token,
     assert_frozen_record,
     bart,
     bert,
+    bits,
     llama,
     mean_bits,
     one_class,
     texts,
     tokenizer,
 )
+
+from rational_info.callbacks import TrainerInformationCallback
 
 TEXTS = texts()
 
@@ -57,6 +61,14 @@ def test_a_causal_models_places_are_its_tokens(tmp_path, side, options):
         assert fit.logged("predictive_bits") == pytest.approx([mean_bits(model, TEXTS, shift=1)] * 2, abs=1e-4)
     fit.trainer.label_smoother = None
     assert_residual_is_the_loss(fit, TEXTS)
+
+
+def test_a_token_after_the_datasets_own_padding_has_no_place(tmp_path):
+    data = [{"input_ids": [PAD, PAD, *each["input_ids"]]} for each in TEXTS]
+    data = [each | {"attention_mask": [int(token != PAD) for token in each["input_ids"]]} for each in data]
+    table = Fit(tmp_path, model := llama(), data, for_language("left")).callback.record().to_frame(places=True)
+    expected = [(2 + at, value) for each in TEXTS for at, value in bits(model, each, shift=1).items()]
+    np.testing.assert_allclose(table[["place", "predictive"]], expected, atol=1e-3)
 
 
 def test_only_an_answers_tokens_are_labels(tmp_path):
@@ -184,6 +196,16 @@ def test_several_tags(tmp_path):
     np.testing.assert_allclose(record.probabilities, expected.detach(), atol=1e-4)
     assert record.labels.tolist() == [sample["labels"] for sample in data]
     assert_residual_is_the_loss(fit, data)
+
+
+@pytest.mark.parametrize("shape", [(), (CLASSES,)])
+def test_binary_labels_may_be_declared_to_the_callback(tmp_path, shape):
+    data = texts(labels=lambda generator, _: generator.integers(2, size=shape).tolist())
+    model, callback = bert(num_labels=math.prod(shape)), TrainerInformationCallback(task="multilabel")
+    record = Fit(tmp_path, model, data, callback=callback, compute_loss_func=any_loss).callback.record()
+    yes = torch.cat([model.eval()(torch.tensor([sample["input_ids"]])).logits for sample in data]).sigmoid()
+    np.testing.assert_allclose(record.probabilities[:, -yes.shape[1] :], yes.detach(), atol=1e-4)
+    assert record.labels.tolist() == [sample["labels"] for sample in data]
 
 
 def test_images_are_confirmed_by_their_labels(tmp_path):

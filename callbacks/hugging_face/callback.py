@@ -44,7 +44,8 @@ class TrainerInformationCallback(TrainerCallback):
 
     Args:
         prior: None for uniform, probabilities (K,), or "empirical" for the label frequencies of each epoch.
-        task: "multilabel" makes the prior each tag's probability. The model's config says what its labels are.
+        task: "multilabel" declares binary labels or tags, and makes the prior each tag's probability. Otherwise the
+            model's config says what its labels are.
     """
 
     def __init__(self, prior: PriorOption = None, *, task: Task = "multiclass") -> None:

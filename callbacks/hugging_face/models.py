@@ -14,6 +14,7 @@ from rational_info.labels.information import label_information
 from rational_info.recording.batch import IGNORED, Task
 
 _MULTILABEL = "multi_label_classification"
+_DECLARE = "For a binary loss of your own, give the callback task='multilabel'."
 
 
 class Prediction(NamedTuple):
@@ -26,7 +27,8 @@ class Prediction(NamedTuple):
 class Head:
     """What a model predicts. Wrappers such as PEFT's, the compiler's and DDP are looked through."""
 
-    def __init__(self, model: nn.Module) -> None:
+    def __init__(self, model: nn.Module, task: Task) -> None:
+        self._task = task
         self._core: Any = next((each for each in model.modules() if isinstance(each, PreTrainedModel)), None)
         self._config = getattr(model, "config", None) or getattr(self._core, "config", None)
         adapters = (getattr(each, "active_peft_config", None) for each in model.modules())
@@ -38,14 +40,14 @@ class Head:
         """From one forward pass, with the keyword arguments that it was `given`."""
         loss, logits = _loss_and_logits(outputs)
         logits, labels = logits.detach(), labels.to(logits.device, non_blocking=labels.is_cpu)
-        problem = getattr(self._config, "problem_type", None)
+        problem = _MULTILABEL if self._task == "multilabel" else getattr(self._config, "problem_type", None)
         if problem == "regression" or logits.ndim < 2 or (logits.shape[-1] == 1 and problem != _MULTILABEL):
-            raise _unsupported("this is a regression head. Give its predictions to audit(task='regression').")
-        if problem == _MULTILABEL and logits.shape == labels.shape:
-            return Prediction(logits.movedim(-1, 1), labels.movedim(-1, 1), "multilabel")
+            raise _unsupported(f"this is a regression head, for audit(task='regression'). {_DECLARE}")
+        if problem == _MULTILABEL and logits.shape in (labels.shape, (*labels.shape, 1)):
+            return Prediction(logits.movedim(-1, 1), labels.view_as(logits).movedim(-1, 1), "multilabel")
         if labels.is_floating_point():
             if problem != "single_label_classification" or logits.shape != labels.shape:
-                raise _unsupported("the labels are floats, so the model's config.problem_type must say what they are.")
+                raise _unsupported(f"the labels are floats, but config.problem_type does not say what of. {_DECLARE}")
             return Prediction(logits.movedim(-1, 1), labels.movedim(-1, 1))
         if logits.ndim == 2 and labels.numel() == len(logits):
             return Prediction(logits, labels.flatten())

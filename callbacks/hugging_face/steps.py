@@ -96,7 +96,7 @@ class Pass:
         args, given, outputs = call
         with self._guarded(), torch.no_grad():
             if doubts and _is_of(batch, name, args, given):
-                self._head = self._head or Head(model)
+                self._head = self._head or Head(model, self.stage.task)
                 labels = given[name] if isinstance(given.get(name), Tensor) else batch[name]
                 try:
                     prediction = self._head.prediction(given, labels, outputs)
@@ -104,18 +104,17 @@ class Pass:
                     doubts.append(doubt)
                 else:
                     doubts.clear()
-                    self._add(prediction, delivery, self._head.is_encoder_decoder)
+                    self._add(prediction, delivery, self._head.is_encoder_decoder, batch.get("attention_mask"))
 
-    def _add(self, prediction: Prediction, delivery: Delivery, is_encoder_decoder: bool) -> None:
+    def _add(self, prediction: Prediction, delivery: Delivery, is_encoder_decoder: bool, attends: Any) -> None:
         logits, target, task, first_place = prediction
         draw, has_tokens = delivery.draw, logits.ndim > 2
         padding = _padding(delivery.padding, has_tokens and is_encoder_decoder)
         if draw is not None and delivery.repeats and len(draw.indices) == len(target):
             target = target.clone()
             target[-delivery.repeats :] = 0 if task == "multiclass" and target.is_floating_point() else IGNORED
-        if (
-            self._confirms_by_tokens is None
-        ):  # or else by the labels, as for images and text that the collator tokenizes
+        if self._confirms_by_tokens is None:
+            # Or else by the labels, as for images and text that the collator tokenizes.
             self._confirms_by_tokens = has_tokens or padding is not None
         if draw is not None and self._confirms_by_tokens:
             draw = None if padding is None else draw._replace(fields=None)
@@ -123,8 +122,11 @@ class Pass:
         if has_tokens and padding is not None:
             pads = torch.from_numpy(padding).to(logits.device, non_blocking=True)
             found["first_place"] = first_place - pads
-            if first_place == 1 and padding.any():  # the loss counts a first token that padding has to predict
-                found["means_only"] = torch.arange(logits.shape[2], device=logits.device) < pads[:, None]
+            if first_place == 1:  # the loss counts a first token that padding has to predict
+                is_padding = torch.arange(logits.shape[2], device=logits.device) < pads[:, None]
+                if isinstance(attends, Tensor) and attends.shape == is_padding.shape:  # the dataset may be padded too
+                    is_padding |= attends.to(logits.device, non_blocking=attends.is_cpu) == 0
+                found["means_only"] = is_padding
         step, listener = self.stage.next_step(None, 0)
         step.draws[0] = draw
         self.stage.add(step, listener, found)
