@@ -1,5 +1,7 @@
 """The ``rational-info`` command: parsing and printing. A command imports its work when it runs, to keep help quick."""
 
+import atexit
+import gc
 import io
 import sys
 
@@ -20,4 +22,7 @@ app.command()(optimality.optimality)
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # users' text may not fit the terminal's encoding
+    # Importing PyTorch leaves a great many objects that never become garbage, yet each collection would visit them.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     app()

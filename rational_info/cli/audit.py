@@ -7,8 +7,9 @@ import typer
 from rich import box
 from rich.table import Column, Table
 
-from rational_info.cli import inputs, results
+from rational_info.cli import results
 from rational_info.cli.console import plain, short_errors, stdout
+from rational_info.cli.inputs import Inputs, with_inputs
 from rational_info.errors import InputError
 
 if TYPE_CHECKING:
@@ -19,39 +20,23 @@ if TYPE_CHECKING:
 _PRINTED_SUSPECTS = 10
 
 
+@with_inputs
 def audit(
-    file: inputs.File,
-    task: inputs.Task = "multiclass",
-    logits: inputs.Logits = False,
-    label: inputs.Label = None,
-    id: inputs.Id = None,
-    text: inputs.Text = None,
-    image: inputs.Image = None,
-    score: inputs.Score = None,
-    classes: inputs.Classes = None,
-    ignore_index: inputs.IgnoreIndex = -100,
-    samples: inputs.Samples = None,
-    out: inputs.Out = None,
-    answers: inputs.Answers = None,
-    same_ids: inputs.SameIds = False,
+    inputs: Inputs,
     export: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write every corrected label, as .csv, .parquet or .npz.")
     ] = None,
 ) -> None:
     """Find the wrong labels in a file of predictions, and write suspects.csv and report.html."""
-    out = out or inputs.default_out(file)
     with short_errors():
-        if answers and not answers.exists():
-            raise InputError(f"Cannot read {answers}: there is no such file. Check the name given to --answers.")
-        results.check_targets(out, export, [file, samples, answers])
-        columns = {"label": label, "id": id, "text": text, "image": image, "score": score}
-        source = inputs.read(
-            file, classes, task=task, logits=logits, ignore_index=ignore_index, samples=samples, **columns
-        )
-        _, given = inputs.saved_answers(source, answers or inputs.default_answers(file, out), same_ids)
-        result = results.write(file, source, given, out, export)
+        if inputs.answers and not inputs.answers.exists():
+            raise InputError(f"Cannot read {inputs.answers}: there is no such file. Check the name given to --answers.")
+        results.check_targets(inputs, export)
+        source = inputs.read()
+        _, given = inputs.saved_answers(source)
+        result = results.write(inputs, source, given, export)
     _print_result(result, source, given)
-    stdout.print(plain(f"Wrote into {out}: {results.SUSPECTS}, {results.REPORT}"))
+    results.print_written(inputs)
     if export:
         stdout.print(plain(f"Wrote the corrected labels to {export}"))
 

@@ -85,7 +85,7 @@ def _read_rows(stream: TextIO, header: _Header, verbatim: Collection[str], path:
                 sep=header.separator,
                 names=range(len(header.names) + 1),
                 index_col=False,
-                dtype={number: str for number, name in enumerate(header.names) if key(name) in verbatim},
+                dtype={number: object for number, name in enumerate(header.names) if key(name) in verbatim},
                 skipinitialspace=True,
                 skip_blank_lines=False,
                 keep_default_na=False,  # "NA" and "None" can be classes
@@ -110,9 +110,9 @@ def _check_quotes(frame: pd.DataFrame, table: Table) -> None:
 
 
 def _without_empty_rows(frame: pd.DataFrame) -> pd.DataFrame:
-    sparse = frame[frame.count(axis=1) <= 1]
-    first_cells = sparse[0].astype("string").str.strip().fillna("")
-    return frame.drop(sparse.index[(first_cells == "") & sparse.iloc[:, 1:].isna().all(axis=1)])
+    sparse = frame[frame[1].isna()]
+    is_empty = (sparse[0].astype("string").str.strip().fillna("") == "") & sparse.iloc[:, 1:].isna().all(axis=1)
+    return frame.drop(sparse.index[is_empty]) if is_empty.any() else frame
 
 
 def _too_many_cells(path: Path, place: str, header: _Header) -> InputError:
