@@ -72,6 +72,9 @@ NUMBERED_TAG_FILES = {
     "marks": (pd.DataFrame({"labels": MARKS.tolist(), "probs": PROBS.tolist()}),),
     "marks as text": pd.DataFrame({"labels": MARKS.astype(float).tolist(), "probs": PROBS.tolist()}),
     "numbers": (pd.DataFrame({"labels": list(map(np.flatnonzero, MARKS)), "probs": PROBS.tolist()}),),
+    "numbers, falling": pd.DataFrame(
+        {"labels": [",".join(map(str, np.flatnonzero(row)[::-1])) for row in MARKS], "y_pred": PROBS.tolist()}
+    ),
     "numbers as text": pd.DataFrame({"labels": list(map(np.flatnonzero, MARKS)), "probs": PROBS.tolist()}),
 }
 
@@ -103,6 +106,7 @@ def test_an_empty_mark_is_no_label():
 NUMBER_FILES = {
     "plain": NUMBERS,
     "decimal commas": NUMBERS.set_axis(["y", "y_pred"], axis=1).to_csv(sep=";", decimal=",", index=False),
+    "lists of one": NUMBERS.assign(prediction=PREDICTED[:, None].tolist()),
     "arrays": {"labels": VALUES[:, None], "predictions": PREDICTED[:, None]},
 }
 
@@ -121,6 +125,13 @@ def test_several_targets_are_audited_and_exported():
     assert sorted(pd.read_csv("out/suspects.csv").query("place == 0")["id"]) == WRONG
     assert pd.read_csv("fixed.csv")["label"].map(json.loads).tolist() == labels.tolist()
     assert "audit.review" in command(f"review {file} --task regression").stderr
+
+
+@pytest.mark.parametrize("as_parquet", [False, True])
+def test_several_targets_may_be_lists(as_parquet):
+    labels = np.c_[VALUES, VALUES[::-1]].astype(int)
+    frame = pd.DataFrame({"label": labels.tolist(), "prediction": np.c_[PREDICTED, PREDICTED[::-1]].tolist()})
+    np.testing.assert_array_equal(read((frame,) if as_parquet else frame, task="regression").labels, labels)
 
 
 def test_standard_deviations_make_a_distribution():
@@ -155,6 +166,12 @@ def test_a_missing_number_is_no_label(cell, labelled):
         (pd.concat([NUMBERS, NUMBERS.agg(["sum"])]), {"task": "regression"}, "row 302 is the total"),
         ({"labels": 1, "probs": PROBS}, {"task": "multilabel"}, "single value"),
         (WIDE[:0], {"task": "multilabel"}, "no rows"),
+        ("label;prediction\n987;990,5\n1.234;1230,25", {"task": "regression"}, "'label', row 3, has a point"),
+        ((SENTENCES.assign(label=TAGS, prediction=TAGS),), {"task": "regression"}, "row 0 .* is empty"),
+        ((SENTENCES,), {"task": "multilabel"}, "lists of lists"),
+        (SENTENCES, {}, "save Parquet"),
+        ({"labels": MASKS == 1, "probs": MASK_PROBS[:, 1:2]}, {}, "add --score probs"),
+        ({"labels": MASKS, "probs": MASK_PROBS}, {"score": "probs"}, "leave out --score"),
         (NUMBERS.assign(std=0), {"task": "regression"}, "not above 0"),
         ({"labels": MASKS, "probs": MASK_PROBS[..., ::2]}, {}, "labels' shape"),
         ({"labels": np.where(MASKS == 1, 255, MASKS), "probs": MASK_PROBS}, {}, "--ignore-index"),
@@ -214,6 +231,19 @@ def test_suspect_pixels_are_counted_and_masks_are_exported():
     assert suspects[["id", "label", "suggested", "pixels"]].values.tolist() == [[id, 2, 1, 16] for id in WRONG]
     expected = ri.audit(masks, MASK_PROBS, ignore_index=255).corrected_labels()
     np.testing.assert_array_equal(np.load("fixed.npz")["labels"], expected)
+
+
+@pytest.mark.parametrize(("name", "channel"), [("probs", ()), ("logits", (None,))])
+def test_masks_of_two_classes_may_have_one_score(name, channel):
+    masks, scores = MASKS == 1, MASK_PROBS[:, 1].clip(0.001, 0.999)
+    audit = read({"masks": masks, name: (logit(scores) if name == "logits" else scores)[:, *channel]}, score=name)
+    expected = ri.audit(masks.astype(int), np.stack([1 - scores, scores], axis=1))
+    np.testing.assert_allclose(audit.predictive, expected.predictive, atol=1e-3)
+
+
+def test_masks_may_hold_the_values_of_their_classes():
+    audit = read({"masks": 80 * MASKS, "probs": MASK_PROBS, "classes": [0, 80, 160, 240]})
+    np.testing.assert_array_equal(audit.corrected_labels(), 80 * ri.audit(MASKS, MASK_PROBS).corrected_labels())
 
 
 @pytest.mark.parametrize(("content", "options"), [(WIDE, "--task multilabel"), ((SENTENCES,), "")])

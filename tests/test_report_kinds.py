@@ -141,6 +141,8 @@ def test_the_masks_are_the_given_and_the_true_one(pixels):
 IMAGES = {
     "pair": (torch.tensor(IMAGE).permute(2, 0, 1) / 255, MASKS[ID]),
     "mask first": {"mask": MASKS[ID], "image": Image.fromarray(IMAGE)},
+    "beside another array": {"image": Image.fromarray(IMAGE), "depth": MASKS[ID]},
+    "ground truth first": {"gt": MASKS[ID], "x": IMAGE},
     "larger": IMAGE.repeat(3, 0).repeat(3, 1),
     "grey": IMAGE[..., 0],
     "many bands": IMAGE[None, ..., 0].repeat(7, 0),
@@ -232,6 +234,7 @@ def recorded(labels, probs):
 def test_a_record_of_pixels_is_drawn_where_its_places_are():
     audit = recorded(MASKS, MASK_PROBS)
     places = audit.to_frame([ID])[["place_0", "place_1"]].to_numpy().T
+    assert "wrong, of the labels that the record kept" in render_report(audit, count=1).decode()
     audit = audit.review([ID], [(MASKS[ID] != MASKS[0])[tuple(places)]])
     for item in None, IMAGE.repeat(2, 0).repeat(2, 1), (IMAGE, MASKS[ID, ::-1]), (IMAGE, torch.tensor(MASKS[[ID]])):
         masks = card(audit, item).preview.masks
@@ -246,6 +249,22 @@ def test_a_record_of_tokens_marks_its_words(length):
     assert f"w{ID}.1 *w{ID}.2* w{ID}.3" in spelled(card(audit, words[ID]))
     assert "*#2*" in spelled(card(audit))
     assert "do not line up" in card(audit, {"tokens": words[ID][1:], "labels": labels[ID]}).preview.problem
+
+
+def test_a_record_of_a_truncated_text_marks_none_of_its_words():
+    words, labels, probs = kind_cases.tokens(100)
+    audit = recorded(np.array(labels), np.array(probs).swapaxes(1, 2))
+    assert card(audit, "A whole document " * 50).preview.problem == "150 words do not line up with 100 places"
+    assert f"*w{ID}.2*" in spelled(card(audit, words[ID] + ["[PAD]"] * 28))
+
+
+def test_other_zeros_in_a_row_do_not_pass_for_a_records_labels():
+    _, labels, probs = kind_cases.tokens(10)
+    labels = np.array(labels)
+    labels[ID], labels[:, ::2] = 0, -100
+    audit = recorded(labels, np.array(probs).swapaxes(1, 2))
+    row = {"tokens": list("abcde"), "token_type_ids": [0] * 10, "labels": labels[ID]}
+    assert spelled(card(audit, row)).replace("*", "") == "a b c d e"
 
 
 def test_each_of_several_targets_is_named_by_its_place():

@@ -60,8 +60,9 @@ def read_arguments(table: Table, options: Options) -> tuple[Arguments, str | Non
         values, predicted, data, origin = read_regression(table, label, options.score)
         keywords = {"labels": values, "predictions": predicted}
         return Arguments(keywords, f"predictions in {origin}", [values, *data]), label, contents
-    if has_places(table, free(), options.logits):
-        arguments = Arguments.of(*read_places(table, label, free(), *chosen), ignore_index=options.ignore_index)
+    if has_places(table, free(), options.score, options.logits):
+        places = read_places(table, label, free(), options.score, *chosen)
+        arguments = Arguments.of(*places, ignore_index=options.ignore_index)
         return arguments, label, contents.of_words(text) if table[label].ndim <= 2 else contents
 
     labels = Labels.of(table, label, options.ignore_index)

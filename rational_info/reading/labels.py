@@ -37,7 +37,7 @@ class Labels:
         if cells.ndim != 1 or isinstance(cells[0], np.ndarray | list | dict):
             raise table.error(
                 f"{quoted(name)} must hold one label per sample. Of one-hot rows, save the argmax. For tags, add "
-                "--task multilabel."
+                "--task multilabel. Tokens need a list of predictions for each label, and pixels need .npz."
             )
         return cls.of_cells(table, cells, ignore)
 

@@ -19,6 +19,7 @@ _PROBABILITIES = (
     "predictions",
     "preds",
     "scores",
+    "y_pred",
     "y_prob",
     "y_score",
 )
@@ -49,13 +50,18 @@ def read_predictions(
             f"it needs a column of numbers for each of two or more classes, or an array 'probs' or 'logits', and has "
             f"{listed(table.columns)}. For two classes and one score, name its column with --score."
         )
+    return from_columns(table, columns, logits)
+
+
+def from_columns(table: Table, columns: dict[str, str], logits: bool) -> Predictions:
+    """`columns` has each column's name, with the name of its class."""
     values = np.stack([checked_numbers(table, name, table[name].ravel()) for name in columns], axis=1)
     return Predictions(values, logits, list(columns.values()), listed(columns))
 
 
 def find_array(table: Table, free: list[str], logits: bool) -> tuple[str | None, bool]:
     """The column that holds all of each sample's predictions, if there is one, and whether they are logits."""
-    arrays = [name for name in free if key(name) in _PROBABILITIES + _LOGITS and _holds_vectors(table[name])]
+    arrays = [name for name in free if key(name) in _PROBABILITIES + _LOGITS and holds_vectors(table[name])]
     name = next((name for name in arrays if (key(name) in _LOGITS) == logits), arrays[0] if arrays else None)
     return name, logits or key(name) in _LOGITS
 
@@ -69,20 +75,32 @@ def _from_score(table: Table, labels: Labels, name: str, chosen: Sequence[str], 
     return Predictions(as_two_columns(score, column, logits), logits, classes, origin)
 
 
-def _holds_vectors(cells: np.ndarray) -> bool:
+def holds_vectors(cells: np.ndarray) -> bool:
     if cells.ndim == 1:
         return len(cells) > 0 and str(cells[0]).startswith("[")
     return cells.shape[1:] not in ((), (1,))
 
 
+def spread(table: Table, name: str) -> np.ndarray:
+    """A column of lists, or of lists written out as text as a DataFrame's reach CSV, with a cell for each item."""
+    text = as_text(table[name]).str.replace(r"np\.(?:float|int)\d+\(|\)", "", regex=True)
+    if text.str.match(r"\[\s*(?:\[|array)").any():
+        raise table.error(
+            f"{quoted(name)} holds lists of lists. For tokens, leave out --task and save Parquet with a list of "
+            "predictions for each label; for pixels, save .npz."
+        )
+    return text.str.strip("[] ").str.split(r"[,\s]+", expand=True).to_numpy()
+
+
 def matrix(table: Table, name: str) -> np.ndarray:
     cells = table[name]
-    if cells.ndim == 1:  # lists written out as text, which is how a DataFrame's reach CSV
-        text = as_text(cells).str.replace(r"np\.float\d+\(|\)", "", regex=True)
-        cells = text.str.strip("[] ").str.split(r"[,\s]+", expand=True).to_numpy()
-        return np.stack([checked_numbers(table, name, column) for column in cells.T], axis=1)
+    if cells.ndim == 1:
+        return np.stack([checked_numbers(table, name, column) for column in spread(table, name).T], axis=1)
     if cells.ndim != 2 or cells.dtype.kind not in "biuf":
-        raise table.error(f"{quoted(name)} is {cells.dtype} {cells.shape}. Save numbers, samples × classes.")
+        raise table.error(
+            f"{quoted(name)} is {cells.dtype} {cells.shape}. Save numbers, samples × classes. For tokens or pixels, "
+            "leave out --task."
+        )
     return cells
 
 

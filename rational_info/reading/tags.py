@@ -10,7 +10,7 @@ import pandas as pd
 from rational_info.detection.inputs import Classes
 from rational_info.reading.class_columns import tag_columns
 from rational_info.reading.labels import NO_LABEL, Labels
-from rational_info.reading.predictions import Predictions, array_classes, checked_numbers, find_array, matrix
+from rational_info.reading.predictions import Predictions, array_classes, find_array, from_columns, matrix
 from rational_info.reading.table import SCORE_WORDS, Table, as_list, key, listed, quoted, spelling
 
 _SCORE_COLUMN = re.compile(rf"(?:y_)?{SCORE_WORDS}s?[_ (](.+?)\)?|(.+)[_ ]{SCORE_WORDS}s?", re.IGNORECASE)
@@ -43,7 +43,7 @@ def read_tags(
     if not tags.keys:
         raise table.error(f"column {quoted(label)} holds no tag. Choose another with --label.")
     if values is None:
-        predictions = _from_columns(table, tag_columns(table, tags, free, chosen, logits), logits)
+        predictions = from_columns(table, tag_columns(table, tags, free, chosen, logits), logits)
     else:
         predictions = Predictions(values, logits, array_classes(table, tags, chosen, values.shape[1]), quoted(array))
     found, names = tags.matched(predictions.classes)
@@ -65,14 +65,19 @@ def _lists(cells: np.ndarray, names: list[str]) -> list[list[str]]:
     def parted(text: str) -> list[str]:
         if (written := as_list(text)) is not None:
             return written
-        tags = [tag.strip() for tag in re.split(r"[,;|\n]", text) if tag.strip()]
+        tags = [tag.strip() for tag in re.split(r"[,;|\n\uff0c\uff1b]", text) if tag.strip()]
         return text.split() if len(tags) == 1 and key(tags[0]) not in known else tags
 
     if any(isinstance(cell, np.ndarray) for cell in cells):
         return [[] if cell is None else cell.tolist() for cell in cells]
     codes, distinct = pd.factorize(cells)
-    parts = [*(parted(spelling(cell)) for cell in distinct), []]
+    parts = [*(parted(_as_written(cell)) for cell in distinct), []]
     return [parts[code] for code in codes]
+
+
+def _as_written(cell: object) -> str:
+    """`spelling` would take the tags "3,0" for the number 3."""
+    return cell.strip() if isinstance(cell, str) else spelling(cell)
 
 
 def _are_marks(lists: Sequence[Sequence[object]] | np.ndarray) -> bool:
@@ -112,13 +117,8 @@ def _from_column_pairs(
         )
     columns = [marked[key(tag)] for tag in scores.values()]
     given = np.stack([_marks(table, name, table[name], ignore) for name in columns], axis=1)
-    predictions = _from_columns(table, scores, logits)
+    predictions = from_columns(table, scores, logits)
     return given, predictions._replace(origin=f"{predictions.origin}; labels in {listed(columns)}")
-
-
-def _from_columns(table: Table, columns: dict[str, str], logits: bool) -> Predictions:
-    values = np.stack([checked_numbers(table, name, table[name].ravel()) for name in columns], axis=1)
-    return Predictions(values, logits, list(columns.values()), listed(columns))
 
 
 def _tag(form: re.Pattern[str], name: str) -> str | None:

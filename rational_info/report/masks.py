@@ -13,7 +13,7 @@ from rational_info.detection import Audit
 from rational_info.detection.inputs import as_array
 from rational_info.detection.sample import Sample
 from rational_info.report.doubts import doubted, places
-from rational_info.report.images import data_uri
+from rational_info.report.images import data_uri, is_image
 from rational_info.report.plots import BLUE, GREEN, ORANGE, PURPLE, VERMILION
 
 # Okabe and Ito's colours, after a grey for the first class, which is often the background.
@@ -67,8 +67,8 @@ class Plane:
         sizes = zip(self.index, volume.shape, self.shape, strict=False)
         return volume[tuple(slice(None) if at is None else at * size // whole for at, size, whole in sizes)]
 
-    def image(self, values: Sequence[Any]) -> np.ndarray | None:
-        """This slice of the first value that can be the labels' image, with or without an axis of channels."""
+    def image(self, values: Sequence[Any]) -> Any:
+        """The first value that can be the labels' image. Of an array, with or without channels, this slice."""
         for value in values:
             if (shape := tuple(getattr(value, "shape", ()))) and min(shape) and len(shape) - len(self.shape) in (0, 1):
                 volume = as_array(value)
@@ -78,6 +78,8 @@ class Plane:
                 pixels = self.of(volume)
                 is_colour = pixels.shape[2:] == (3,) or (pixels.shape[2:] == (4,) and pixels.dtype == np.uint8)
                 return pixels if pixels.ndim == 2 else np.moveaxis(pixels, 2, 0) if is_colour else pixels[..., 0]
+            if is_image(value):
+                return value
         return None
 
 

@@ -20,7 +20,9 @@ from rational_info.report.masks import Masks, Plane, masks
 from rational_info.report.words import Sentence, as_words, lined_up, passage, sentence
 
 _BY_ID = "Samples are looked up by id: for a list in the audit's order, pass dict(zip(audit.ids, samples))."
-_LABELS = re.compile(r"(?:^|[\W_])(?:label|mask|tag|target|annotation|seg|segmentation)s?(?:$|[\W_])", re.IGNORECASE)
+_LABELS = re.compile(
+    r"(?:^|[\W_])(?:label|mask|tag|target|annotation|seg|segmentation|gt|truth|y)s?(?:$|[\W_])", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -65,8 +67,7 @@ class Previews:
         given, inputs = _given_labels(audit, sample, item), _inputs(_without_labels(item))
         shape = _label_shape(sample) if given is None else given.shape
         plane = Plane.worst(shape, places(sample, doubted(sample)))
-        image = plane.image(inputs)
-        shown = self._preview(next(filter(is_image, inputs), None) if image is None else image, _longest_text(inputs))
+        shown = self._preview(plane.image(inputs), _longest_text(inputs))
         return replace(shown, masks=masks(audit, sample, given, plane, self._pixels))
 
     def _preview(self, image: Any, text: str | None) -> Preview:
@@ -135,7 +136,13 @@ def _given_labels(audit: Audit, sample: Sample, item: Any) -> np.ndarray | None:
     if sample.places is None:
         return np.where(sample.labelled, sample.labels, -1).reshape(sample.shape)
     held, labels = places(sample, np.flatnonzero(sample.labelled)), sample.labels[sample.labelled]
-    values = [value for _, value in item.items()] if isinstance(item, Mapping | pd.Series) else item
+    if len(labels) < KEPT:  # a record keeps so few only if there are no others
+        whole = np.full(_label_shape(sample), -1)
+        whole[tuple(held)] = labels
+        return whole
+    values = item
+    if isinstance(item, Mapping | pd.Series):  # by name first, since token_type_ids also fit labels that are all 0
+        values = [value for _, value in sorted(item.items(), key=lambda entry: not _LABELS.search(str(entry[0])))]
     for value in values if isinstance(values, list | tuple) else ():
         if hasattr(value, "__array__") or isinstance(value, Image.Image | list):
             with suppress(ValueError, IndexError):  # ragged, or too small to be the labels
@@ -143,11 +150,7 @@ def _given_labels(audit: Audit, sample: Sample, item: Any) -> np.ndarray | None:
                 array = array[0] if array.ndim == len(held) + 1 and len(array) == 1 else array
                 if array.dtype.kind in "iu" and array.ndim == len(held) and (array[tuple(held)] == labels).all():
                     return np.where((array >= 0) & (array < len(audit.class_names)), array.astype(np.int64), -1)
-    if len(labels) >= KEPT:
-        return None
-    whole = np.full(_label_shape(sample), -1)  # a record keeps so few only if there are no others
-    whole[tuple(held)] = labels
-    return whole
+    return None
 
 
 def _label_shape(sample: Sample) -> tuple[int, ...]:

@@ -54,7 +54,7 @@ def lined_up(
 ) -> tuple[list[str], np.ndarray] | None:
     """The first of the `candidates` that fits the labels, and each place's position in it. `given` holds all labels."""
     for words in candidates:
-        if (positions := _positions(words, _held(sample, given), None if given is None else len(given))) is not None:
+        if (positions := _positions(words, sample, given)) is not None:
             return words, positions
     return None
 
@@ -74,7 +74,7 @@ def sentence(audit: Audit, sample: Sample, given: np.ndarray | None, candidates:
     held = _held(sample, given)
     problem = None
     if candidates:
-        labels = f"a label at place {held.max():,}" if given is None else f"{len(held):,} labels"
+        labels = f"{max(sample.shape[0], held.max() + 1):,} places" if given is None else f"{len(held):,} labels"
         problem = f"{len(candidates[0]):,} words do not line up with {labels}"
 
     spelled_label = _Speller([] if given is None else [audit.class_names[column] for column in given.tolist()])
@@ -96,16 +96,18 @@ def _held(sample: Sample, given: np.ndarray | None) -> np.ndarray:
     return places(sample, np.flatnonzero(sample.labelled))[0] if given is None else np.flatnonzero(given >= 0)
 
 
-def _positions(words: list[str], labelled: np.ndarray, length: int | None) -> np.ndarray | None:
-    """Each place's word, where the labels are at the `labelled` ones of `length` places; None if that is unclear."""
+def _positions(words: list[str], sample: Sample, given: np.ndarray | None) -> np.ndarray | None:
+    """Each place's word, up to the last label; None if that is unclear."""
+    labelled = _held(sample, given)
     end = labelled.max() + 1
-    if length is not None and len(words) == len(labelled):  # whole words, whose labels are on their first tokens
+    if given is None:
+        length = sample.shape[0] + 1  # a language model's record is one place short of its tokens
+    elif len(words) == len(labelled):  # whole words, whose labels are on their first tokens
         return np.searchsorted(labelled, np.arange(end))
-    if len(words) < end:
-        return None
-    # Words after the last label may be a sign of other words than were labelled, unless others lack a label too.
-    explained = length is None or len(words) == length or (len(labelled) < end and len(words) < length)
-    return np.arange(end) if explained or all(map(_SPECIAL_TOKEN.fullmatch, set(words[end:]))) else None
+    else:  # words after the last label are a sign of other words than were labelled, unless others lack a label too
+        length = len(given) if len(words) == len(given) or len(labelled) < end else end
+    fits = len(words) >= end and all(map(_SPECIAL_TOKEN.fullmatch, set(words[length:])))
+    return np.arange(end) if fits else None
 
 
 def _passages(length: int, doubts: list[int], around: int) -> list[int | None]:
