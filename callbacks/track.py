@@ -74,6 +74,8 @@ class Track:
 
     def accepts(self, batch: Batch, ids: HeldIds | None) -> bool:
         """The first batch tells what kind to expect. Where steps differ, binary labels give way to classes."""
+        if not batch.target.numel():  # as after shifting texts of one token
+            return False
         if batch.task != self.task:
             if self.task == "multiclass":
                 return False
@@ -83,8 +85,7 @@ class Track:
 
     def add(self, batch: Batch, ids: HeldIds | None, draw: Draw | None) -> None:
         """Add a batch that it `accepts`, with the step's own ids if it gave any."""
-        size, samples = len(batch), None
-        is_whole = draw is not None and len(draw.indices) == size
+        samples, is_whole = None, draw is not None and len(draw.indices) == len(batch)
         if self.has_own_ids != (ids is not None):
             self.stop_rows(Reason.BAD_IDS, ValueError("only some steps return ids"))
         elif ids is None and draw is None:
@@ -99,8 +100,7 @@ class Track:
             samples = Samples.drawn(draw, batch, self.alignment)
         batch.wants_predictions &= self.no_rows is None
         note = _Note(samples, is_whole and draw is not None and draw.padded)
-        if size:
-            self._pipeline.add(batch, note)
+        self._pipeline.add(batch, note)
         if note.padded:
             self._pipeline.flush()  # so that `_count` finds the repeat in the last row
         self._collect(wait=False)

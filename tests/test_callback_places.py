@@ -124,6 +124,14 @@ def test_labels_that_move_between_epochs(collate, tmp_path, device):
         np.testing.assert_allclose(record.places.predictive[kept], bits(logits, labels)[position], atol=1e-5)
 
 
+@pytest.mark.parametrize("step", [shifted_step, lambda m, b: F.cross_entropy(m(b[0])[:, :-1].mT, b[1][:, 1:])])
+def test_a_batch_with_no_token_to_predict_is_passed_over(step, tmp_path, device):
+    data = sentences()[:4]
+    data[0] = data[2] = data[0][0][:1], data[0][1][:1]
+    fit = Fit(tmp_path, device, Scaling(step), DataLoader(data))
+    assert (fit.doubts, fit.callback.record().ids.tolist()) == ([], [1, 3])
+
+
 DOUBTFUL = {
     "sorted by length": lambda: (Scaling(flat_step), padded(lambda s: padding(sorted(s, key=lambda x: len(x[1]))))),
     "time first": lambda: (Scaling(lambda m, b: flat_step(m, [x.transpose(0, 1).contiguous() for x in b])), padded()),

@@ -239,3 +239,11 @@ def test_any_record_can_be_audited_and_reviewed(samples, classes, shape):
     assert np.isfinite([audit.expected_wrong, *audit.wrong_interval]).all()
     answers = np.arange(record.places.counts[0]) == 0
     np.testing.assert_array_equal(audit.review([0], wrong=[answers]).p_wrong[0], answers)
+
+
+def test_a_batch_without_places_has_no_rows():
+    recorder = ri.Recorder()
+    for ids, length in ([0, 1], 0), ([2, 3], 4):
+        recorder.update(ids, torch.randn(2, 3, length), torch.randint(3, (2, length)))
+    recorder.end_epoch()
+    assert recorder.record().ids.tolist() == [2, 3]

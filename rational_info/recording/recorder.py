@@ -122,7 +122,7 @@ class Recorder:
         return ids, batch.held(self._prior)
 
     def _add(self, batch: Batch, samples: Samples) -> None:
-        if len(batch):
+        if batch.target.numel():
             self._pipeline.add(batch, samples)
             self._collect(wait=False)
 
@@ -146,7 +146,8 @@ def fixed_prior(prior: PriorOption, task: Task = "multiclass") -> Prior | None:
     """The prior that batches are measured against. The empirical one is known only at an epoch's end."""
     if task not in ("multiclass", "multilabel"):
         raise ValueError(
-            f'A record\'s task must be "multiclass" or "multilabel", which covers binary labels; got {task!r}.'
+            f'A record\'s task must be "multiclass" or "multilabel", which covers binary labels; got {task!r}. '
+            'For regression, give the predictions to audit(task="regression").'
         )
     if prior is None or is_empirical(prior):
         return None
