@@ -84,6 +84,8 @@ SENTENCES = {
     "tagged words": [(word, "O") for word in FOUR],
     "row": {"id": "5", "ner_tags": ["O"] * 4, "tokens": FOUR, "input_ids": torch.arange(4)},
     "row of a frame": pd.Series({"id": "5", "text": "a b c d"}),
+    "row with other lists": {"pos": ["NN"] * 4, "text": "a b c d"},
+    "group of a frame": pd.Series(FOUR, index=range(7, 11)),
     "padded": [*FOUR, "</s>", "<pad>", "<pad>"],
 }
 
@@ -112,6 +114,10 @@ def test_words_that_do_not_line_up_are_never_marked(tokens, change):
     html = render_report(tokens, [change(words) if id == ID else words for id, words in enumerate(WORDS)]).decode()
     assert html.count("do not line up with 4 labels") == 1
     assert f"w{ID}." not in html
+
+
+def test_a_word_may_have_been_read_as_a_number(tokens):
+    assert spelled(card(tokens, [np.nan, 1999, "c", "d"])) == "nan 1999 *c* d"
 
 
 def test_without_words_the_labels_stand_in(tokens):

@@ -3,10 +3,11 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, fields
+from enum import StrEnum
 from functools import wraps
 from inspect import Signature, signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -16,6 +17,14 @@ from rational_info.errors import InputError
 if TYPE_CHECKING:
     from rational_info.reading import Source
     from rational_info.review.answers import Answer, AnswerLog
+
+
+class Task(StrEnum):
+    """Typer 0.16 takes no `Literal`."""
+
+    MULTICLASS = "multiclass"
+    MULTILABEL = "multilabel"
+    REGRESSION = "regression"
 
 
 def _column(name: str, holds: str) -> Any:
@@ -28,9 +37,9 @@ class Inputs:
 
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A saved record or its folder, .npz, Parquet or CSV.")]
     task: Annotated[
-        Literal["multiclass", "multilabel", "regression"],
+        Task,
         typer.Option(metavar="KIND", help="multiclass (which includes tokens and pixels), multilabel or regression."),
-    ] = "multiclass"
+    ] = Task.MULTICLASS
     logits: Annotated[bool, typer.Option("--logits", help="The predictions are logits, not probabilities.")] = False
     label: Annotated[str | None, _column("label", "labels")] = None
     id: Annotated[str | None, _column("id", "ids")] = None
@@ -82,6 +91,7 @@ class Inputs:
             from rational_info.reading import Options, read_source
 
             options = {field.name: getattr(self, field.name) for field in fields(Options)}
+            options["task"] = self.task.value
             options["classes"] = tuple(name.strip() for name in self.classes.split(",")) if self.classes else ()
             source = read_source(self.file, Options(**options))
         stdout.print(plain(f"{self.file}: {source.description}"), style="dim")

@@ -23,6 +23,7 @@ _BY_ID = "Samples are looked up by id: for a list in the audit's order, pass dic
 _LABELS = re.compile(
     r"(?:^|[\W_])(?:label|mask|tag|target|annotation|seg|segmentation|gt|truth|y)s?(?:$|[\W_])", re.IGNORECASE
 )
+_WORDS = re.compile(r"(?:token|word|text|sentence)s?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,10 @@ class Previews:
 
 def word_lists(item: Any) -> list[list[str]]:
     """What may be the sample's words, the likeliest first."""
+    if isinstance(item, pd.Series) and item.index.dtype.kind in "iu":  # a group of a frame with a row for each word
+        item = item.tolist()
+    if isinstance(item, Mapping | pd.Series):  # any list of strings, such as parts of speech, could pass for the words
+        item = {name: value for name, value in item.items() if _WORDS.fullmatch(str(name))} or item
     inputs = _inputs(_without_labels(item))
     lists, split = list(filter(None, map(as_words, inputs))), (_longest_text(inputs) or "").split()
     return [*lists, split] if len(split) > bool(lists) else lists  # beside a list, a lone word is its first or an id

@@ -46,7 +46,10 @@ def as_words(value: Any) -> list[str] | None:
         return None
     if isinstance(value, list) and all(isinstance(pair, tuple) and pair for pair in value):
         value = [pair[0] for pair in value]
-    return list(value) if all(isinstance(word, str) for word in value) else None
+    # In a list, a number is a word too: pandas reads "1999" as one, and "null" as NaN.
+    kinds = str | int | float if isinstance(value, list) else str
+    is_words = any(isinstance(word, str) for word in value) and all(isinstance(word, kinds) for word in value)
+    return list(map(str, value)) if is_words else None
 
 
 def lined_up(
