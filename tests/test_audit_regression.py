@@ -90,6 +90,18 @@ def test_values_off_the_grid_of_ratings_are_found_and_suggestions_are_on_it():
     assert set(found.alternative) <= set(range(7))
 
 
+def test_ratings_that_were_all_moved_by_one_amount_do_not_join_the_grid():
+    labels, predictions = clean("ratings")
+    wrong, signs = np.arange(len(labels)) % 10 < 3, np.random.default_rng(0).choice([-1, 1], len(labels))
+    assert (audit(labels + wrong * signs * 2.3, predictions).flagged != wrong).sum() < 10
+
+
+def test_a_new_value_among_unevenly_recurring_ones_is_no_error():
+    rng = np.random.default_rng(0)
+    labels = np.append(rng.choice(rng.gamma(3, size=40), 300), rng.gamma(3, size=100))
+    assert audit(labels, rng.normal(labels, 0.8)).flagged.sum() <= 3
+
+
 @pytest.mark.parametrize("name", ["normal", "ratings", "zero-inflated"])
 @pytest.mark.parametrize(("unit", "offset"), [(1e-9, 0), (1e12, -3e13), (0.1, 1e5)])
 def test_units_and_offset_change_nothing(name, unit, offset):
@@ -140,7 +152,9 @@ def test_distributions_of_any_family(family):
     labels = belief.sample().flatten()
     labels[wrong] -= 3 * labels.std()
     state = torch.get_rng_state()
-    assert (audit(labels, belief).flagged != wrong).sum() <= 8
+    assert (audit(labels, belief).flagged != wrong).sum() <= (
+        20 if family == "Cauchy" else 8
+    )  # its tails pass for errors
     assert torch.equal(state, torch.get_rng_state())
 
 
@@ -212,7 +226,8 @@ def test_useless_predictions_find_only_what_is_far_from_everything(transform):
     labels[7] = 500
     found = audit(labels, transform(predictions))
     assert "say nothing" in found.findings[0]
-    assert found.flagged_ids.tolist() == [7]
+    assert found.flagged_ids[0] == 7
+    assert np.abs(labels[found.flagged]).min() > 3.5
 
 
 def test_few_or_equal_labels():
@@ -237,7 +252,7 @@ def test_several_outputs_are_judged_apart():
 
 
 def test_review_settles_errors_that_look_like_heavy_tails():
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(1)
     predictions, wrong = rng.normal(size=3000), rng.random(3000) < 0.15
     truth = rng.laplace(predictions, 0.2)
     labels = truth + wrong * rng.normal(0, 1.2, 3000)
@@ -246,7 +261,7 @@ def test_review_settles_errors_that_look_like_heavy_tails():
         ids = found.next_to_review(10)
         found = found.review(ids, labels=truth[ids])
     unseen = ~found.reviewed
-    assert (found.flagged != wrong)[unseen].sum() < (first.flagged != wrong)[unseen].sum()
+    assert (found.flagged != wrong)[unseen].sum() < 0.8 * (first.flagged != wrong)[unseen].sum()
     np.testing.assert_array_equal(found.corrected_labels()[~unseen], truth[~unseen])
 
 

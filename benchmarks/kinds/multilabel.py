@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 import typer
 from cleanlab.multilabel_classification.filter import find_multilabel_issues_per_class
+from cleanlab.multilabel_classification.rank import get_label_quality_scores_per_class
 from scipy.special import expit
 
 import rational_info as ri
@@ -58,7 +59,7 @@ def generate(name: str, data: Path, folder: Path, count: int = 144) -> None:
 @app.command()
 def score(folders: list[Path]) -> None:
     """Mistakes by label and by sample, before and after 100 samples are reviewed; counts; calibration."""
-    figures, bins = {}, np.zeros((3, len(scoring.BINS) - 1))
+    figures, bins = {}, np.zeros((2, 3, len(scoring.BINS) - 1))
     for number, case in read_cases(folders):
         audit, wrong = (
             ri.audit(case["labels"], logits=case["logits"], task="multilabel"),
@@ -78,9 +79,9 @@ def score(folders: list[Path]) -> None:
         }
         at = np.digitize(audit.p_wrong.ravel(), scoring.BINS) - 1
         sums = np.array(
-            [np.bincount(at, weights, bins.shape[1]) for weights in (None, audit.p_wrong.ravel(), wrong.ravel())]
+            [np.bincount(at, weights, bins.shape[2]) for weights in (None, audit.p_wrong.ravel(), wrong.ravel())]
         )
-        bins += sums / (audit.expected_wrong + wrong.sum() + 100)  # so that no large case decides
+        bins[int(wrong.any())] += sums / (audit.expected_wrong + wrong.sum() + 100)  # so that no large case decides
     print_mistakes(figures)
     table = pd.DataFrame(figures.values(), index=list(figures))
     table["by label"] = scoring.score(table["ours"], table["cleanlab"])
@@ -95,7 +96,8 @@ def score(folders: list[Path]) -> None:
         table[noisy][["count off by", "interval"]].quantile([0.5, 0.9]).round(2).to_dict(),
     )
     print("covered of noisy cases", table[noisy]["covered"].mean().round(2))
-    print(pd.DataFrame(bins[1:] / bins[0], ["p_wrong", "wrong"], scoring.BINS[:-1]).round(4).to_string())
+    for title, sums in (("noisy cases", bins[1]), ("all cases", bins.sum(0))):
+        print(pd.DataFrame(sums[1:] / sums[0], ["p_wrong", f"wrong, {title}"], scoring.BINS[:-1]).round(4).to_string())
 
 
 @app.command()
@@ -123,7 +125,7 @@ def lesson(case: Case) -> calibration.Lesson | None:
 
 @app.command()
 def speed(rows: int, tags: int, jobs: int | None = None) -> None:
-    """From lists of tags, which is all that cleanlab takes, to flags."""
+    """From lists of tags, which is all that cleanlab takes, to flags, and to a score for each label."""
     rng = np.random.default_rng(0)
     truth = rng.random((rows, tags), np.float32) < min(0.3, 4 / tags)
     probs = expit(7 * truth - 5 + 1.5 * rng.standard_normal((rows, tags), np.float32)).astype(np.float32)
@@ -132,6 +134,9 @@ def speed(rows: int, tags: int, jobs: int | None = None) -> None:
     calls = {
         "ri.audit": lambda: ri.audit(labels, probs, task="multilabel").flagged,
         "cleanlab": lambda: find_multilabel_issues_per_class(labels, probs, n_jobs=jobs),
+        "ri.audit, p_wrong": lambda: ri.audit(labels, probs, task="multilabel").p_wrong,
+        "ri.audit, printed": lambda: str(ri.audit(labels, probs, task="multilabel")),
+        "cleanlab, scores": lambda: get_label_quality_scores_per_class(labels, probs),
     }
     print(f"{rows:,} x {tags:,} ({hardware(CPU)})")
     for name, call in calls.items():  # once each, since cleanlab is slow

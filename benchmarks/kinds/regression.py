@@ -23,8 +23,9 @@ from benchmarks.kinds.regression_cases import Case, load_case
 from rational_info.detection.regression.clues import Judge
 from rational_info.detection.regression.inputs import as_pairs
 
-# Where the search for hypotheses starts: from "these are the tails of clean labels" to "there are more errors".
-START = [[-4.0, 1.0, 0.0, 0.0], [-2.0, 1.0, 0.0, 0.0], [-0.5, 1.0, 0.0, 0.0], [1.0, 1.0, 0.0, 0.0]]
+# Where the search for hypotheses starts: from "these are the tails of clean labels" to "there are more errors";
+# then "the sharpest reading is right".
+START = [*([offset, 1.0, 0.0, 0.0, 0.0] for offset in (-4.0, -2.0, -0.5, 1.0)), [0.0, 0.0, 1.0, 0.0, 0.0]]
 # The learned covariances reach far into the residuals' core. At this fraction, about 90% of the intervals hold.
 NARROWING = 0.2
 BINS = [0, 0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98, 1]
@@ -105,7 +106,7 @@ def lesson(case: Case) -> Lesson:
     pairs = as_pairs(case.labels, predictions_of(case)).output(0)
     judge = Judge.fit(pairs)
     clues = judge.judge(pairs).clues
-    chances = 0.04 + (clues[1] > -1.5) * np.where(clues[1] > 5, 0.3, 1)
+    chances = 0.04 + ((log_odds := clues[1:3].max(0)) > -1.5) * np.where(log_odds > 5, 0.3, 1)
     chances /= chances.sum()
     rows = np.searchsorted(chances.cumsum(), (np.arange(ROWS_A_CASE) + 0.5) / ROWS_A_CASE)
     # Each case counts alike: mistakes are measured against those of the best threshold.
@@ -123,16 +124,15 @@ def calibrate(cases: Iterator[Case]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     commands = parser.add_subparsers(required=True)
-    for run, suite, count in (
-        (accuracy, "fresh", 132),
-        (clean_learning, "fresh", 66),
-        (calibrate, "development", 2750),
+    for run, suites in (
+        (accuracy, {"fresh": range(132, 264)}),
+        (clean_learning, {"fresh": range(132, 198)}),
+        (calibrate, {"development": range(2750), "weak": range(770)}),
     ):
         command = commands.add_parser(run.__name__.replace("_", "-"))
         command.add_argument("packages", type=Path)
         command.add_argument("cache", type=Path, help="a folder for the generated cases")
-        command.add_argument("--count", type=int, default=count)
-        command.set_defaults(run=run, suite=suite)
+        command.set_defaults(run=run, suites=suites)
     commands.add_parser("speed").add_argument("rows", type=int, nargs="+")
     given = parser.parse_args()
     warnings.simplefilter("ignore")
@@ -140,7 +140,8 @@ def main() -> None:
         for rows in given.rows:
             speed(rows)
     else:
-        given.run(load_case(given.suite, number, given.packages, given.cache) for number in range(given.count))
+        cases = ((suite, number) for suite, numbers in given.suites.items() for number in numbers)
+        given.run(load_case(*case, given.packages, given.cache) for case in cases)
 
 
 if __name__ == "__main__":

@@ -90,19 +90,21 @@ def load_case(suite: str, number: int, packages: Path, cache: Path) -> Case:
 
 
 def make_case(suite: str, number: int, packages: Path) -> Case:
-    rng = np.random.default_rng([list(_TABLES).index(suite), number])
+    """The "weak" suite is synthetic, with about as much scatter as signal, which the other two seldom draw."""
+    rng, is_weak = np.random.default_rng([["development", "fresh", "weak"].index(suite), number]), suite == "weak"
     tiny = suite == "development" and rng.random() < 0.1
     rows = int(20 * 10 ** rng.random() if tiny else 200 * 40 ** rng.random())
-    if number % 2:
+    if number % 2 and not is_weak:
         data = str(rng.choice([*_TABLES[suite], *_BUNDLED[suite]]))
         features, truth = _real(suite, data, packages)
         kept = rng.permutation(len(truth))[:rows]
         features, truth = features[kept], truth[kept]
     else:
         data = str(rng.choice([*["normal"] * 5, *_SYNTHETIC]))
-        features, truth = _synthetic(rng, data, rows)
+        features, truth = _synthetic(rng, data, rows // 2 if is_weak else rows, is_weak)
     features = (features - features.mean(0)) / (features.std(0) + 1e-9)
-    noise, model = NOISES[number % len(NOISES)], str(rng.choice(MODELS, p=[0.5, 0.15, 0.25, 0.1]))
+    noise = NOISES[number % len(NOISES)]
+    model = "linear" if is_weak else str(rng.choice(MODELS, p=[0.5, 0.15, 0.25, 0.1]))
     # A shift is sized against the labels' spread, or against the scatter about a linear fit.
     scatter = np.std(truth - Ridge().fit(features, truth).predict(features))
     size = truth.std() * rng.choice([0.7, 1, 1.5, 2, 3, 4]) if rng.random() < 0.7 else scatter * rng.uniform(3, 10)
@@ -123,11 +125,12 @@ def _real(suite: str, name: str, packages: Path) -> tuple[np.ndarray, np.ndarray
     return features.fillna(features.median()).to_numpy(), table[target].to_numpy(float)
 
 
-def _synthetic(rng: np.random.Generator, name: str, rows: int) -> tuple[np.ndarray, np.ndarray]:
+def _synthetic(rng: np.random.Generator, name: str, rows: int, is_weak: bool) -> tuple[np.ndarray, np.ndarray]:
     features = rng.normal(size=(rows, 5))
     bends = np.sin(2 * features[:, 0]) + features[:, 1] * np.tanh(features[:, 2])
     signal = features @ rng.normal(size=5) + rng.choice([0, 1]) * bends
-    truth = _SYNTHETIC[name](rng, (signal - signal.mean()) / signal.std(), 0.8 / 25 ** rng.random() ** 1.5)
+    scatter = rng.uniform(0.6, 1.3) if is_weak else 0.8 / 25 ** rng.random() ** 1.5
+    truth = _SYNTHETIC[name](rng, (signal - signal.mean()) / signal.std(), scatter)
     return features, 50 + 10 * truth if truth.min() < 0 else truth
 
 

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import expit
 
 from rational_info.detection.classes.clues import squashed
 from rational_info.detection.regression.marginal import rank_correlation
@@ -11,7 +12,8 @@ from rational_info.detection.regression.rows import Design, Pairs, Rows
 
 CLUES = (
     "constant",
-    "mixture's log odds",
+    "likeliest log odds",
+    "sharpest log odds",
     "log residual in spreads",
     "a sentinel, or disputed off the grid",
 )
@@ -40,7 +42,8 @@ class Judgement(NamedTuple):
 
 class Judge(NamedTuple):
     design: Design
-    mixture: Mixture
+    likeliest: Mixture
+    sharpest: Mixture
     signs: np.ndarray
     findings: list[str]
 
@@ -49,23 +52,26 @@ class Judge(NamedTuple):
         """To finite labels, not all equal."""
         design = Design.fit(sample)
         rows, agreement = design.rows(sample), abs(rank_correlation(sample.labels, sample.centres))
-        at_face_value = design.units.spread / design.marginal.units.spread
-        # Under useless predictions, a swapped label looks just like a right one.
-        mixture = Mixture.fit(design.marginal, rows, at_face_value, with_swaps=agreement > 0.15)
-        found = mixture.on(rows)
-        signs = _read_signs(mixture, rows, found, agreement)
-        return cls(design, mixture, signs, _findings(sample, design, found, agreement))
+        start = Mixture.start(design.marginal, rows, slope=design.units.spread / design.marginal.units.spread)
+        if agreement <= 0.15:  # under useless predictions, a swapped label looks just like a right one
+            start = start.without(SWAPPED)
+        likeliest = start.likeliest(rows)
+        sharpest, found = start.sharpest(rows, likeliest), likeliest.on(rows)
+        at_face_value = design.marginal.units.standard(sample.centres)
+        signs = _read_signs(likeliest, rows, found, agreement) + _compare(sharpest, likeliest, rows, at_face_value)
+        return cls(design, likeliest, sharpest, np.array(signs), _findings(sample, design, found, agreement))
 
     def judge(self, pairs: Pairs) -> Judgement:
         rows, marginal = self.design.rows(pairs), self.design.marginal
-        found, spread = self.mixture.on(rows), marginal.units.spread
-        log_right, clues = np.log(found.right), np.ones((len(CLUES), len(rows.labels)), np.float32)
-        clues[1] = squashed(np.log(found.wrong) - log_right)
-        clues[2] = np.log(np.abs(found.residuals).clip(0.2, 1e4))
-        clues[3] = rows.on_sentinel | (rows.off_grid & (clues[1] > 0))
+        found, spread = self.likeliest.on(rows), marginal.units.spread
+        clues = np.ones((len(CLUES), len(rows.labels)), np.float32)
+        clues[1], clues[2] = found.log_odds, self.sharpest.on(rows).log_odds
+        clues[1:3] = squashed(clues[1:3])
+        clues[3] = np.log(np.abs(found.residuals).clip(0.2, 1e4))
+        clues[4] = rows.on_sentinel | (rows.off_grid & (clues[1] > 0))
         log_predicted = pairs.log_densities
         if log_predicted is None:
-            log_predicted = log_right - np.log(self.mixture.shares[:SWAPPED].sum() * spread)
+            log_predicted = np.log(found.right) - np.log(self.likeliest.shares[:SWAPPED].sum() * spread)
 
         alternative = marginal.nearest_label(found.medians)
         share = np.tanh(0.75 * max(_TOLERANCE, marginal.step / 2) / found.widths)  # close to the t's mass there
@@ -74,11 +80,11 @@ class Judge(NamedTuple):
         return Judgement(clues, log_predicted, np.log(rows.common) - np.log(spread), alternative, share)
 
 
-def _read_signs(mixture: Mixture, rows: Rows, found: Densities, agreement: float) -> np.ndarray:
+def _read_signs(mixture: Mixture, rows: Rows, found: Densities, agreement: float) -> list[float]:
     """What tells errors from the tails of clean labels, chiefly how much worse a mixture without errors fits."""
     clean = mixture.without(SWAPPED, RAISED, LOWERED, SCATTERED).fitted(rows, 10)
     gain, count, shares = mixture.gain_over(clean, rows), len(rows.labels), mixture.shares
-    log_scales, p_wrong = np.log(found.scales), found.wrong / (found.right + found.wrong)
+    log_scales, p_wrong = np.log(found.scales), expit(found.log_odds)
     above, below = (np.sum((p_wrong > 0.5) & (side * found.residuals > 0)) for side in (1, -1))
     lean, shifted = np.log((above + 2) / (below + 2)), shares[[RAISED, LOWERED]]
     signs = {
@@ -104,7 +110,26 @@ def _read_signs(mixture: Mixture, rows: Rows, found: Densities, agreement: float
         "atoms": rows.on_atom.any(),
         "reversals": np.log(_reversals(rows.labels, rows.trend[1]) + 0.003),
     }
-    return np.array(list(signs.values()))
+    return list(signs.values())
+
+
+def _compare(sharpest: Mixture, likeliest: Mixture, rows: Rows, at_face_value: np.ndarray) -> list[float]:
+    """Signs of whether the sharpest reading is to be believed."""
+    found, gain = sharpest.on(rows), sharpest.gain_over(likeliest, rows)
+    log_scale, p_wrong = np.log(found.scales).mean(), expit(found.log_odds)
+    shifted = sharpest.shares[[RAISED, LOWERED]]
+    signs = {
+        "gain": np.arcsinh(gain / 2),
+        "gain for each label": np.arcsinh(100 * gain / len(rows.labels)),
+        "shifted": np.log(shifted.sum() + 0.003),
+        "shifted both ways": np.log(shifted.min() + 0.003),
+        "scattered": np.log(sharpest.shares[SCATTERED] + 0.003),
+        "shift": np.log(sharpest.shift) - log_scale,
+        "narrowing": log_scale - np.log(likeliest.on(rows).widths).mean(),
+        "sureness": p_wrong @ p_wrong / p_wrong.sum(),
+        "recalibration": np.log(abs(np.median(found.modes - at_face_value)) / np.exp(log_scale) + 0.2),
+    }
+    return list(signs.values())
 
 
 def _reversals(labels: np.ndarray, centres: np.ndarray) -> float:

@@ -87,9 +87,10 @@ class Marginal(NamedTuple):
         return _on_grid(values, self.grid, self.step * self.units.spread)
 
     def is_off_grid(self, labels: np.ndarray) -> np.ndarray:
-        if not self.step:
-            return np.zeros(len(labels), bool)
+        """Never, if the grid is uneven: where values merely recur, as wages do, a new one is no sign of error."""
         step = self.step * self.units.spread
+        if not step or not _is_even(self.grid):
+            return np.zeros(len(labels), bool)
         return np.abs(labels - _on_grid(labels, self.grid, step)) > 1e-3 * step
 
 
@@ -118,14 +119,38 @@ def _grid_and_piles(labels: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
     values, counts = np.unique(labels, return_counts=True)
     common, step = counts >= max(3, len(labels) / 200), 0.0
     if counts[common].sum() - counts.max() > (len(labels) - counts.max()) / 2:
-        values, counts = values[common], counts[common]
-        step = float(np.quantile(np.diff(values), 0.5, method="lower"))
+        kept = _grid_among(values[common], counts[common])
+        values, counts = values[common][kept], counts[common][kept]
+        step = _step(values)
     beside = np.maximum(np.append(counts[1:], 0), np.append(0, counts[:-1]))
     if step:
         gaps = np.diff(values, prepend=-np.inf, append=np.inf)
         beside[np.minimum(gaps[1:], gaps[:-1]) > 10 * step] = 0
     piles = np.flatnonzero(counts > np.maximum(3 * beside + 2, len(labels) / 200))
     return values if step else values[:0], step, values[piles[np.argsort(-counts[piles], kind="stable")[:3]]]
+
+
+def _grid_among(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Shifted ratings recur too. If they make the grid uneven, it is that of the values that hold most labels."""
+    order = np.argsort(-counts, kind="stable")
+    chief = np.sort(values[order[: max(3, np.searchsorted(counts[order].cumsum(), counts.sum() / 2) + 1)]])
+    if _is_even(values) or not _is_even(chief):
+        return np.ones(len(values), bool)
+    kept = _is_whole((values - values[order[0]]) / _step(chief))
+    return kept | (kept.sum() < 3 or counts[kept].sum() < 0.6 * counts.sum())
+
+
+def _step(grid: np.ndarray) -> float:
+    return float(np.quantile(np.diff(grid), 0.5, method="lower"))
+
+
+def _is_even(grid: np.ndarray) -> bool:
+    return bool(_is_whole(np.diff(grid) / _step(grid)).mean() > 0.8)
+
+
+def _is_whole(steps: np.ndarray) -> np.ndarray:
+    """But for rounding, as of thirds to two decimals."""
+    return np.abs(steps - steps.round()) < 0.04
 
 
 def _is_sentinel(pile: float, labels: np.ndarray, predictions: np.ndarray, is_rest: np.ndarray, spread: float) -> bool:

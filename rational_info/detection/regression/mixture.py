@@ -46,6 +46,11 @@ class Densities(NamedTuple):
     def wrong(self) -> np.ndarray:
         return self.parts[SWAPPED:].sum(0) + 1e-30
 
+    @property
+    def log_odds(self) -> np.ndarray:
+        """That each label is wrong."""
+        return np.log(self.wrong) - np.log(self.right)
+
 
 @dataclass(frozen=True)
 class Mixture:
@@ -62,6 +67,7 @@ class Mixture:
         jitter: The standard deviation of that distance.
         reach: The standard deviation of the noise added to scattered labels.
         off_grid: The share of each part's labels that lie off the labels' grid.
+        is_sharp: Whether errors may overlap the right labels at little cost.
     """
 
     marginal: Marginal
@@ -75,15 +81,12 @@ class Mixture:
     jitter: float
     reach: float
     off_grid: np.ndarray
+    is_sharp: bool = False
 
-    @classmethod
-    def fit(cls, marginal: Marginal, rows: Rows, slope: float, *, with_swaps: bool) -> "Mixture":
+    def likeliest(self, rows: Rows) -> "Mixture":
         """Heavy tails come first, unless a narrow core with errors beside it fits clearly better."""
-        start = cls._start(marginal, rows, slope).without(*[] if with_swaps else [SWAPPED])
-        cautious = start.fitted(rows, 8, fit_tails=False).fitted(rows, 22)
-        shares, off_grid = start.shares * _BOLD_START, np.where(np.arange(len(start.shares)) < RAISED, 1e-3, 0.5)
-        bold = replace(start, freedom=30.0, shares=shares / shares.sum(), off_grid=off_grid)
-        bold = bold.fitted(rows, 8, fit_tails=False, fit_skew=False).fitted(rows, 22)
+        cautious = self.fitted(rows, 8, fit_tails=False).fitted(rows, 22)
+        bold = self._bold().fitted(rows, 8, fit_tails=False, fit_skew=False).fitted(rows, 22)
         fits = [(each.gain_over(cautious, rows) - margin, each) for each, margin in ((cautious, 0), (bold, 2))]
         # Two groups of like size are no sign that either is wrong.
         fits = [
@@ -91,10 +94,20 @@ class Mixture:
         ]
         if fits:
             return max(fits, key=lambda fit: fit[0])[1]
-        return start.without(SWAPPED, RAISED, LOWERED, SCATTERED).fitted(rows, 30)
+        return self.without(SWAPPED, RAISED, LOWERED, SCATTERED).fitted(rows, 30)
+
+    def sharpest(self, rows: Rows, likeliest: "Mixture") -> "Mixture":
+        """Right labels are about normal and the rest are errors, which a weak model's wide scatter would hide."""
+        scale, shift = np.append(self.scale[0] - 0.15, self.scale[1:]), min(self.shift, likeliest.shift)
+        start = replace(self._bold(), scale=scale, shift=shift, is_sharp=True)
+        return start.fitted(rows, 16, fit_tails=False, fit_skew=False)
+
+    def _bold(self) -> "Mixture":
+        shares, off_grid = self.shares * _BOLD_START, np.where(np.arange(len(self.shares)) < RAISED, 1e-3, 0.5)
+        return replace(self, freedom=30.0, shares=shares / shares.sum(), off_grid=off_grid)
 
     @classmethod
-    def _start(cls, marginal: Marginal, rows: Rows, slope: float) -> "Mixture":
+    def start(cls, marginal: Marginal, rows: Rows, slope: float) -> "Mixture":
         free = ~rows.on_atom.any(0) & ~rows.on_sentinel
         line, residuals = _robust_line(rows.labels[free], rows.trend[1, free], slope)
         typical = max(1.2 * np.median(np.abs(residuals)), _least_scale(marginal))
@@ -191,13 +204,13 @@ class Mixture:
         )
 
     def _refit_wrong(self, rows: Rows, found: Densities, weights: np.ndarray) -> "Mixture":
-        overlaps = weights @ (weights[FITTED] + weights[GIVEN])
+        overlaps = weights @ (weights[FITTED] + weights[GIVEN]) * (0.3 if self.is_sharp else 1)
         counts = weights.sum(1) - _OVERLAP_COSTS * overlaps + 0.05 * (self.shares > 0)
         counts[SWAPPED] = min(counts[SWAPPED], 0.6 * counts[:SWAPPED].sum())
         sizes, moved, scattered = np.abs(found.residuals), weights[RAISED] + weights[LOWERED], weights[SCATTERED]
         variances = found.widths**2
         # An error that is no larger than the right labels' scatter would only mend the t's shape.
-        least = 3 * np.sqrt(np.exp(np.log(variances).mean()))
+        least = (2.5 if self.is_sharp else 3) * np.sqrt(np.exp(np.log(variances).mean()))
         shift = max((moved @ sizes + self.shift) / (moved.sum() + 1), least)
         jitter = (moved @ ((sizes - shift) ** 2 - variances) + (shift / 2) ** 2) / (moved.sum() + 4)
         reach = (scattered @ (sizes**2 - variances) + self.reach**2) / (scattered.sum() + 1)
