@@ -89,15 +89,17 @@ class Screen:
         is_rare = favoured < HARDLY_PREDICTED * label_counts
         by_label = is_rare * min(_ENOUGH_OF_A_RARE_CLASS, _ENOUGH_OF_ONE_CLASS / 2 / max(is_rare.sum(), 1))
         by_label = by_label / label_counts.clip(min=1)
-        rng, fair, found = np.random.default_rng(0), _POOL / counts.sum(), []
-        for part in slices(len(self.labels)):
-            predicted = self.predicted(part)
-            rows = np.flatnonzero(predicted != UNLABELLED)
-            luck = rng.random(len(rows), np.float32)
-            balanced = luck < by_prediction.astype(np.float32).take(predicted.take(rows))
+
+        def choose(part: slice) -> list[np.ndarray]:
+            rows = np.flatnonzero(self.labels[part] != UNLABELLED)
+            luck = np.random.default_rng(part.start).random(len(rows), np.float32)
+            balanced = luck < by_prediction.astype(np.float32).take(self.predicted(part).take(rows))
             checked = balanced | (luck < by_label.take(self.labels[part].take(rows))) if is_rare.any() else balanced
-            found.append([part.start + rows[chosen] for chosen in (balanced, checked, luck < np.float32(fair))])
-        return Samples(*map(np.concatenate, zip(*found, strict=True)))
+            return [
+                part.start + rows[chosen] for chosen in (balanced, checked, luck < np.float32(_POOL / counts.sum()))
+            ]
+
+        return Samples(*map(np.concatenate, zip(*in_threads(choose, slices(len(self.labels))), strict=True)))
 
     def _predicted_counts(self) -> np.ndarray:
         classes, parts = len(self.class_mass), slices(len(self.labels), 1 << 19)

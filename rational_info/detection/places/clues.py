@@ -17,7 +17,7 @@ from rational_info.detection.experience import Experience
 from rational_info.detection.inputs import UNLABELLED, slices
 from rational_info.detection.layout import Layout
 from rational_info.detection.places.neighbours import NEIGHBOUR_CLUES, Neighbourhood
-from rational_info.detection.threads import in_threads
+from rational_info.detection.threads import in_threads, one_blas_thread
 
 PLACE_CLUES = (*CLUES, "log odds as a sample by itself", *NEIGHBOUR_CLUES, "clear disputes in the same sample")
 PLACE_SIGNS = (
@@ -39,7 +39,7 @@ _CLEAR, _SURE = 1.0, 0.99
 _STEPS_A_UNIT = 1024  # every clue is squashed to well within ±32
 # Regions err together too, when they share an object or a word.
 _REGIONS_IN_COMPANY = 4
-_JUDGED_AT_A_TIME = 1 << 16
+_JUDGED_AT_A_TIME, _SUMMED_UP = 1 << 16, 100_000
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,8 @@ def examine_places(
     company[:_FIRST_OWN] = _typical_region(clues[1, _FIRST_OWN:], company[_FIRST_OWN:])
     company *= _REGIONS_IN_COMPANY
     clues[-2, _FIRST_OWN:] = _sample_clue(clues[1, _FIRST_OWN:] > _CLEAR, doubted, screen.labels, layout)
-    signs = _signs(clues[:, _FIRST_OWN :: 1 + len(doubted) // 200_000], label_counts, neighbourhood.dependence)
+    with one_blas_thread():
+        signs = _signs(clues[:, _FIRST_OWN :: 1 + len(doubted) // _SUMMED_UP], label_counts, neighbourhood.dependence)
     found = PlaceClues(clues, tied.nonzero()[0], cells, company, signs, screen.rival, share, health.findings, None)
     return found if neighbourhood.is_telling else found._replace(company=None, alone=_widened(alone))
 
@@ -149,7 +150,8 @@ def _whole_samples(rows: np.ndarray, layout: Layout) -> list[slice]:
 
 
 def _some_of_each_cell(rows: np.ndarray, cells: np.ndarray) -> np.ndarray:
-    members = (rows[cells[rows] == cell] for cell in range(_PLAIN_CELLS))
+    own = cells[rows]
+    members = (rows[own == cell] for cell in range(_PLAIN_CELLS))
     return np.sort(np.concatenate([each[:: 1 + len(each) // _SEEN_A_CELL] for each in members]))
 
 
@@ -160,7 +162,7 @@ def _cell_means(clues: np.ndarray, cells: np.ndarray) -> np.ndarray:
 
 def _typical_region(log_odds: np.ndarray, company: np.ndarray) -> float:
     """The size of the region that a typical error lies in, which errors that leave no trace presumably share."""
-    step = 1 + len(company) // 200_000
+    step = 1 + len(company) // _SUMMED_UP
     return float(np.median(np.append(company[::step][log_odds[::step] > 0], 1)))
 
 
