@@ -59,7 +59,7 @@ def generate(name: str, data: Path, folder: Path, count: int = 144) -> None:
 @app.command()
 def score(folders: list[Path]) -> None:
     """Mistakes by label and by sample, before and after 100 samples are reviewed; counts; calibration."""
-    figures, bins = {}, np.zeros((2, 3, len(scoring.BINS) - 1))
+    figures, bins = {}, np.zeros((3, len(scoring.BINS) - 1))
     for number, case in read_cases(folders):
         audit, wrong = (
             ri.audit(case["labels"], logits=case["logits"], task="multilabel"),
@@ -79,9 +79,9 @@ def score(folders: list[Path]) -> None:
         }
         at = np.digitize(audit.p_wrong.ravel(), scoring.BINS) - 1
         sums = np.array(
-            [np.bincount(at, weights, bins.shape[2]) for weights in (None, audit.p_wrong.ravel(), wrong.ravel())]
+            [np.bincount(at, weights, bins.shape[1]) for weights in (None, audit.p_wrong.ravel(), wrong.ravel())]
         )
-        bins[int(wrong.any())] += sums / (audit.expected_wrong + wrong.sum() + 100)  # so that no large case decides
+        bins += sums / (audit.expected_wrong + wrong.sum() + 100)  # so that no large case decides
     print_mistakes(figures)
     table = pd.DataFrame(figures.values(), index=list(figures))
     table["by label"] = scoring.score(table["ours"], table["cleanlab"])
@@ -96,8 +96,7 @@ def score(folders: list[Path]) -> None:
         table[noisy][["count off by", "interval"]].quantile([0.5, 0.9]).round(2).to_dict(),
     )
     print("covered of noisy cases", table[noisy]["covered"].mean().round(2))
-    for title, sums in (("noisy cases", bins[1]), ("all cases", bins.sum(0))):
-        print(pd.DataFrame(sums[1:] / sums[0], ["p_wrong", f"wrong, {title}"], scoring.BINS[:-1]).round(4).to_string())
+    print(pd.DataFrame(bins[1:] / bins[0], ["p_wrong", "wrong"], scoring.BINS[:-1]).round(4).to_string())
 
 
 @app.command()
