@@ -223,3 +223,15 @@ def test_a_recorder_can_be_copied_while_batches_are_under_way(device):
     twin = copy.deepcopy(recorder)
     twin.end_epoch()
     np.testing.assert_allclose(twin.record().predictive, bits(logits.cpu(), labels.cpu()), atol=1e-4)
+
+
+def test_epochs_that_know_only_that_a_class_is_rare_count_for_little():
+    frequencies = torch.tensor([0.8, 0.17, 0.03])
+    labels, recorder = torch.multinomial(frequencies, 3000, replacement=True), ri.Recorder()
+    for skill in 0, 0, 0, 1, 1:
+        noise = (0.1 + skill) * torch.randn(3000, 3)
+        recorder.update(range(3000), frequencies.log() + 6 * skill * torch.eye(3)[labels] + noise, labels)
+        recorder.end_epoch()
+    record = recorder.record()
+    assert record.epoch_weights[:3].sum() < 0.05
+    assert record.audit().flagged.sum() < 10

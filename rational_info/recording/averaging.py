@@ -1,7 +1,10 @@
 """Weighted means of predictions over epochs."""
 
+import math
+
 import numpy as np
 import torch
+from torch import Tensor
 
 from rational_info.recording.predicted import tag_frequencies
 from rational_info.recording.ragged import Table
@@ -9,12 +12,35 @@ from rational_info.recording.ragged import Table
 #: Columns that hold weighted sums, until a record divides them by `weight`.
 SUMMED = ("predictive", "total", "negative_fraction")
 
+_SAMPLED_ROWS = 10_000
+_LEARNED_SHARE, _SKEW_MULTIPLE, _LEAST_READINESS = 0.35, 3, 0.01
+
 
 def margins(table: Table) -> np.ndarray:
     """How firmly the model disputes each label: the likeliest class's probability less the label's."""
     probabilities = table["probabilities"]
     likeliest = torch.from_numpy(probabilities).amax(1).numpy()  # NumPy is slow along a short axis
     return likeliest - probabilities[label_entries(table)]
+
+
+def readiness(table: Table) -> float:
+    """Up to 1: how far a model of skewed classes has come from knowing only their frequencies.
+
+    Until then it disputes every label of a rare class, and would outweigh the later epochs that have learned it.
+    """
+    if "classes" in table:  # a cut prediction's entropy is unknown
+        return 1
+    probabilities = torch.from_numpy(table["probabilities"][:: 1 + len(table["labels"]) // _SAMPLED_ROWS]).double()
+    spread, frequencies = _entropy(probabilities.mean(0)), np.bincount(table["labels"]) / len(table["labels"])
+    from_inputs = spread - _entropy(probabilities)
+    from_frequencies = math.log(probabilities.shape[1]) - _entropy(torch.from_numpy(frequencies))
+    enough = min(_LEARNED_SHARE * spread, _SKEW_MULTIPLE * from_frequencies)
+    return max(from_inputs / enough, _LEAST_READINESS) if enough > max(from_inputs, 0) else 1
+
+
+def _entropy(probabilities: Tensor) -> float:
+    """The mean over rows, in nats."""
+    return float(torch.special.entr(probabilities).sum(-1).mean())
 
 
 def tag_margins(table: Table) -> np.ndarray:

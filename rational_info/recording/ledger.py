@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from rational_info.recording import ragged
-from rational_info.recording.averaging import SUMMED, add_to_means, margins, tag_margins
+from rational_info.recording.averaging import SUMMED, add_to_means, margins, readiness, tag_margins
 from rational_info.recording.ids import check_same_kind
 from rational_info.recording.place_averaging import add_places, fair_margins, weighted
 from rational_info.recording.ragged import Table
@@ -16,6 +16,7 @@ from rational_info.recording.visits import Visits, check_same_labels, check_same
 
 _ROWS_AT_A_TIME = 1 << 14
 _LEAST_DISPUTE = 1e-9  # so that epochs which dispute nothing count alike
+_READINESS_POWER = 12  # steep, to offset the cube of the disputes that a rare class draws
 _MOVING_FROM = 2 / 3  # of the samples; random flips alone change half
 
 
@@ -44,8 +45,10 @@ class Ledger:
         samples = self._samples
         if visits.places:
             weight = self._weigh_places(rows, visits)
+        elif visits.task == "multiclass":
+            weight = self._weigh(rows, margins(visits.columns), readiness(visits.columns) ** _READINESS_POWER)
         else:
-            weight = self._weigh(rows, (margins if visits.task == "multiclass" else tag_margins)(visits.columns))
+            weight = self._weigh(rows, tag_margins(visits.columns))
         for start in range(0, len(visits), _ROWS_AT_A_TIME):
             chunk = slice(start, start + _ROWS_AT_A_TIME)
             add_to_means(samples, _as_slice(rows[chunk]), ragged.take(visits.columns, chunk), weight)
@@ -90,7 +93,7 @@ class Ledger:
             if name in self._samples and name in visits.columns:
                 check_same_labels(visits["ids"][visited], self._samples[name][rows], visits[name][visited], what)
 
-    def _weigh(self, rows: np.ndarray, margins: np.ndarray) -> float:
+    def _weigh(self, rows: np.ndarray, margins: np.ndarray, discount: float = 1) -> float:
         """An epoch counts by how firmly it disputes the labels that were disputed at their previous visit too.
 
         An untrained or unsteady model's disputes do not recur, and one that has memorized its labels has none.
@@ -101,7 +104,7 @@ class Ledger:
         self._samples["margin"][rows] = margins
         products = products[~np.isnan(products)]
         disputes = products if len(products) else margins[~np.isnan(margins)] ** 2
-        weight = max(float(disputes.mean(dtype=np.float64)), _LEAST_DISPUTE) ** 3
+        weight = discount * max(float(disputes.mean(dtype=np.float64)), _LEAST_DISPUTE) ** 3
         if len(self._weights) == 1 and len(products):
             # The first epoch had none before it. It takes the second's disputes, less so if its own did not last.
             first = weight * min(1, weight / self._weights[0])
