@@ -308,3 +308,8 @@ ZEROS = torch.zeros(3)
 def test_wrong_input_is_explained(labels, predictions, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         audit(labels, predictions, **options)
+
+
+def test_an_ignore_index_is_refused():
+    with pytest.raises(TypeError, match="Replace the labels of -999 with NaN"):
+        audit([1.0, -999.0], [1.0, 2.0], ignore_index=-999)

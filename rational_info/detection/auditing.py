@@ -59,6 +59,8 @@ def audit(
     if task == "regression":
         if predictions is None or not (probs is None and logits is None and classes is None):
             raise TypeError("A regression takes predictions=, and none of probs=, logits= and classes=.")
+        if ignore_index != -100:
+            raise TypeError(f"A regression has no ignore_index. Replace the labels of {ignore_index} with NaN.")
         return Audit(assess_numbers(labels, predictions, ids, prior))
     if predictions is not None:
         raise TypeError('predictions= is for task="regression". For classes or tags, give probs= or logits=.')
