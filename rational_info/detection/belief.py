@@ -7,11 +7,11 @@ Answers revise each hypothesis's coefficients and its probability.
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Protocol
 
 import numpy as np
 from scipy.special import expit, log_expit, log_softmax, logsumexp, softmax
 
+from rational_info.detection.clues import Clues
 from rational_info.detection.inputs import slices
 from rational_info.detection.threads import in_threads
 
@@ -72,14 +72,6 @@ class Hypotheses:
         chosen = np.searchsorted(softmax(self.log_weights).cumsum(), (np.arange(_DRAWS) + 0.5) / _DRAWS)
         noise = rng.standard_normal((_DRAWS, self.means.shape[1]))
         return self.means[chosen] + np.einsum("dfg,dg->df", np.linalg.cholesky(self.covariances)[chosen], noise)
-
-
-class Clues(Protocol):
-    """An array (F, cells), or anything that makes the columns `[:, part]` of one."""
-
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-    def __getitem__(self, key: Any, /) -> np.ndarray: ...
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from rational_info.detection.classes.findings import Health
 from rational_info.detection.classes.noise import Likelihood, fit_noise_model
 from rational_info.detection.classes.signs import SIGNS, read_signs
 from rational_info.detection.classes.tempering import Temperature
+from rational_info.detection.clues import squashed
 from rational_info.detection.inputs import UNLABELLED, slices
 from rational_info.detection.layout import Rows
 from rational_info.detection.threads import one_blas_thread
@@ -106,8 +107,3 @@ class Judge:
         alternative = self._known[best_candidate(rows.candidates[named], rivals[named])]
         clues = np.vstack([np.ones_like(margin), clues, np.zeros_like(margin)])
         return Judgement(clues, alternative, rivals[named].max(0) / wrong, margin == 0), log_odds
-
-
-def squashed(log_odds: np.ndarray) -> np.ndarray:
-    """Extreme odds are less sure than they claim."""
-    return 4 * np.arcsinh(log_odds / 4)

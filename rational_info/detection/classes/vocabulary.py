@@ -14,8 +14,8 @@ from scipy.optimize import brentq
 from scipy.special import expit, logit
 
 from rational_info.detection.belief import Belief, Hypotheses
-from rational_info.detection.classes.clues import squashed
 from rational_info.detection.classes.screening import Screen
+from rational_info.detection.clues import squashed
 from rational_info.detection.inputs import UNLABELLED
 
 #: No set of tags has this many classes.

@@ -1,1 +1,1 @@
-"""A class for each token or pixel: inputs -> screening -> the judge of `classes` -> neighbours -> clues."""
+"""A class for each token or pixel: inputs -> the screen and judge of `classes` -> neighbours -> clues."""

@@ -1,18 +1,19 @@
 """The clues of tokens and pixels. A label in doubt gets its own; the plainly right ones share a few columns."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit, logit
 
 from rational_info.detection.belief import Hypotheses
 from rational_info.detection.classes.assessing import fitted_size
-from rational_info.detection.classes.clues import CLUES, Judge, squashed
+from rational_info.detection.classes.clues import CLUES, Judge
 from rational_info.detection.classes.evidence import Evidence
 from rational_info.detection.classes.findings import check_health
 from rational_info.detection.classes.screening import Screen
+from rational_info.detection.clues import Packed, squashed
 from rational_info.detection.experience import Experience
 from rational_info.detection.inputs import UNLABELLED, slices
 from rational_info.detection.layout import Layout
@@ -36,27 +37,9 @@ PLACE_SIGNS = (
 _PLAIN_LEAD, _CELLS_A_NAT, _PLAIN_CELLS, _SEEN_A_CELL = 1.0, 2, 32, 64
 _UNJUDGED, _FIRST_OWN = _PLAIN_CELLS, _PLAIN_CELLS + 1
 _CLEAR, _SURE = 1.0, 0.99
-_STEPS_A_UNIT = 1024  # every clue is squashed to well within ±32
 # Regions err together too, when they share an object or a word.
 _REGIONS_IN_COMPANY = 4
 _JUDGED_AT_A_TIME, _SUMMED_UP = 1 << 16, 100_000
-
-
-@dataclass(frozen=True)
-class Packed:
-    """Clues in two bytes each. NumPy converts integers ten times as fast as float16."""
-
-    steps: np.ndarray
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.steps.shape
-
-    def __getitem__(self, key: Any) -> np.ndarray:
-        return self.steps[key] * np.float32(1 / _STEPS_A_UNIT)
-
-    def __setitem__(self, key: Any, values: Any) -> None:
-        np.multiply(values, _STEPS_A_UNIT, out=self.steps[key], casting="unsafe")
 
 
 class PlaceClues(NamedTuple):

@@ -9,10 +9,11 @@ import numpy as np
 from scipy.special import expit, logit
 
 from rational_info.detection.classes.assessing import fitted_size
-from rational_info.detection.classes.clues import CLUES, Judge, Judgement, squashed
+from rational_info.detection.classes.clues import CLUES, Judge, Judgement
 from rational_info.detection.classes.evidence import Evidence
 from rational_info.detection.classes.findings import check_health
 from rational_info.detection.classes.screening import Screen
+from rational_info.detection.clues import squashed
 from rational_info.detection.experience import Experience
 from rational_info.detection.inputs import slices
 

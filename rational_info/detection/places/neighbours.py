@@ -11,8 +11,9 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.special import logit
 
-from rational_info.detection.classes.clues import Judgement, squashed
+from rational_info.detection.classes.clues import Judgement
 from rational_info.detection.classes.screening import Screen
+from rational_info.detection.clues import squashed
 from rational_info.detection.inputs import UNLABELLED
 from rational_info.detection.layout import Layout
 

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rational_info.detection.assessment import Assessment
-from rational_info.detection.belief import Belief, Clues, Hypotheses
+from rational_info.detection.belief import Belief, Hypotheses
+from rational_info.detection.clues import Clues, Packed
 from rational_info.detection.experience import Experience
 from rational_info.detection.inputs import checked_ids, slices
 from rational_info.detection.layout import Layout
-from rational_info.detection.places.clues import Packed
 from rational_info.detection.regression.clues import CLUES, Judge
 from rational_info.detection.regression.inputs import Numbers, as_pairs, log_prior
 from rational_info.detection.regression.rows import Pairs

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from rational_info.detection.classes.clues import squashed
+from rational_info.detection.clues import squashed
 from rational_info.detection.regression.marginal import rank_correlation
 from rational_info.detection.regression.mixture import LOWERED, RAISED, SCATTERED, SWAPPED, Densities, Mixture
 from rational_info.detection.regression.rows import Design, Pairs, Rows

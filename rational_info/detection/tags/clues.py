@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, logit
 
-from rational_info.detection.classes.clues import squashed
+from rational_info.detection.clues import squashed
 from rational_info.detection.tags.counts import Counts, total
 from rational_info.detection.tags.noise import Curves, calibrated, fit_curves
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rational_info.detection.classes.clues import squashed
+from rational_info.detection.clues import squashed
 from rational_info.detection.inputs import UNLABELLED
 from rational_info.detection.tags.inputs import row_slices
 
