@@ -333,3 +333,14 @@ def test_tiny_inputs_give_a_whole_audit(labels, probs):
     audit = ri.audit(labels, probs)
     assert audit.summary()
     assert np.isfinite(audit.to_frame()["p_wrong"]).all()
+
+
+def test_the_interval_does_not_condemn_pixels_that_are_plainly_right():
+    rng = np.random.default_rng(4)
+    truth = np.zeros((200, 32, 32), int)
+    truth[::2, 4:15, 6:17], truth[1::2, 12:23, 16:27] = 1, 2
+    logits = 8 * np.moveaxis(np.eye(3)[truth], -1, 1) + rng.normal(size=(200, 3, 32, 32))
+    masks = truth.copy()
+    masks[:10] = -truth[:10] % 3
+    low, high = ri.audit(masks, logits=logits).wrong_interval
+    assert low <= (masks != truth).sum() <= high < 5000

@@ -17,6 +17,7 @@ from rational_info.detection.threads import in_threads
 
 _DRAWS = 1000
 _POOL = 1500
+_MOST_RISE, _FEW_ERRORS = 50, 20
 _MOST_ANSWERS = 2000
 _SURPRISES_A_SAMPLE = 2
 _CHUNK = 1 << 15
@@ -146,8 +147,10 @@ class Belief:
         clues, wrong, worth = self._lessons
         signed = clues * (2.0 * wrong - 1)
         likelihoods = np.array([log_expit(draw @ signed) @ worth for draw in draws])
-        weights = softmax(self.prior.log_density(draws) + likelihoods - self.hypotheses.log_density(draws))
         expected = p_wrong.sum(where=is_open, dtype=np.float64)
+        # A Gaussian's tail also holds draws that condemn the mass of labels that are plainly right. They count little.
+        excess = (drawn - _MOST_RISE * p_wrong[pool]).clip(min=0) @ sizes / (expected + _FEW_ERRORS)
+        weights = softmax(self.prior.log_density(draws) + likelihoods - self.hypotheses.log_density(draws) - excess)
         counts = (expected + (drawn - p_wrong[pool]) @ sizes + luck).clip(0, np.count_nonzero(is_open))
         return np.quantile(counts, [0.05, 0.95], weights=weights, method="inverted_cdf")
 
