@@ -55,7 +55,11 @@ def _assess_places(record: "Record", places: "Places", classes: Classes, prior: 
         bits = predictive_bits(evidence.log_label.copy(), places.labels, layout, prior)
         judged = _judge_kept(places, evidence, weights, classes.names)
         found = Assessment(record.ids, layout, classes, places.labels, bits, *judged)
-    return found if places.fair.all() else replace(found, stands_for=weights)
+    if places.fair.all():
+        return found
+    # Only the fair places give an unbiased count: over several epochs, the others are no longer exactly the worst.
+    each = record.label_count / np.bincount(places.sample, places.fair, len(record)).clip(min=1)
+    return replace(found, stands_for=places.fair * each[places.sample])
 
 
 def _judge_kept(

@@ -156,7 +156,7 @@ class Audit:
         caution = "This audit may mislead (see its findings): about" if self.findings else "About"
         kept = rest = ""
         if (stands_for := self._assessment.stands_for) is not None:
-            wrong, every = self._flat.p_wrong @ stands_for, stands_for.sum()
+            wrong, every = max(self._flat.p_wrong @ stands_for, self.expected_wrong), stands_for.sum()
             kept = "kept "
             rest = (
                 f" The record kept each sample's worst places and a fair few: of all {every:,.0f} labels, roughly "
