@@ -10,6 +10,7 @@ import pandas as pd
 import torch
 
 UNLABELLED = -1
+_FOR_A_TABLE = ' For one-hot rows, pass labels.argmax(1); for tags, task="multilabel".'
 JOIN_BATCHES = "If these are batches, join them with torch.cat or np.concatenate."
 
 #: Says where the label with this number is, for a message.
@@ -68,7 +69,7 @@ def as_column(values: Any, name: str, rows: int | None = None, *, single: bool =
     if column.ndim == 2 and column.shape[1] == 1:
         column = column[:, 0]
     if column.ndim != 1:
-        hint = f" For one-hot rows, pass {name}.argmax(1)." if name == "labels" and column.ndim == 2 else ""
+        hint = _FOR_A_TABLE if name == "labels" and column.ndim == 2 else ""
         each = "column" if name == "classes" else "sample"
         raise ValueError(f"{name} must hold one value per {each}; got shape {column.shape}.{hint}")
     if rows is not None and len(column) != rows:

@@ -164,4 +164,4 @@ def _shape_hint(shape: tuple[int, ...]) -> str:
         return f" {JOIN_BATCHES} If they are for tokens or pixels, give a label for each of those."
     if not shape or not shape[0]:
         return ""
-    return ' For one score of a binary classifier, pass task="multilabel".'
+    return ' For one score of a binary classifier, pass task="multilabel"; for numbers, task="regression".'
