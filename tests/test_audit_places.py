@@ -150,7 +150,7 @@ def test_a_vocabulary_is_ranked_by_surprise(classes, is_flat):
     assert not audit.findings
     assert (np.diff(audit.p_wrong.ravel()[audit.predictive.argsort(None)]) < 1e-6).all()
     assert (audit.flagged.ravel() != planted.ravel()).sum() < 0.4 * planted.sum()
-    assert audit.wrong_interval[0] <= planted.sum() <= audit.wrong_interval[1]
+    assert 0.65 < audit.expected_wrong / planted.sum() < 1.1  # a stray token that fits leaves no evidence
     assert (audit.suggested.ravel() == logits.argmax(2).ravel())[audit.flagged.ravel()].all()
 
 
