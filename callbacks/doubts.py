@@ -15,7 +15,7 @@ _SCORE = """Under mixup or CutMix, score the unmixed data after training:
     record = rational_info.score(model, loader)"""
 _REGRESSION = """It does not record regression. For that, use rational_info.LabelInformationMetric(task="regression")
 and rational_info.audit(task="regression")."""
-_NO_ROWS = "Means are still logged, but no rows are recorded."
+NO_ROWS = "Means are still logged, but no rows are recorded."
 
 
 class LabelInformationWarning(UserWarning):
@@ -38,22 +38,22 @@ class Reason(Enum):
     )
     NO_INDICES = (
         "cannot learn which samples are in a batch: that takes a torch DataLoader that batches a map-style dataset, "
-        f"in order. {_NO_ROWS} {_RETURN_IDS}"
+        f"in order. {NO_ROWS} {_RETURN_IDS}"
     )
     NOT_ONE_LABEL_EACH = (
         "found that the loss does not have one label for each sample of the batch, nor equally many, as with dropped "
-        f"rows or tokens picked by a mask. {_NO_ROWS} {_RETURN_IDS}\n{_RETURN_PLACES}"
+        f"rows or tokens picked by a mask. {NO_ROWS} {_RETURN_IDS}\n{_RETURN_PLACES}"
     )
     EMPIRICAL_PLACES = (
-        f'does not keep every token or pixel, so it cannot record them against prior="empirical". {_NO_ROWS} '
+        f'does not keep every token or pixel, so it cannot record them against prior="empirical". {NO_ROWS} '
         "Give the class frequencies as the prior, or none."
     )
     OUT_OF_ORDER = (
         "cannot confirm that the loss sees the dataset's labels in the sampler's order: the collate function or the "
-        f"step may sort, map or mix them. {_NO_ROWS} {_RETURN_IDS}\n{_RETURN_PLACES}\n{_SCORE}"
+        f"step may sort, map or mix them. {NO_ROWS} {_RETURN_IDS}\n{_RETURN_PLACES}\n{_SCORE}"
     )
-    BAD_IDS = f"cannot use the ids of this step. {_NO_ROWS} {_RETURN_IDS}"
-    CHANGING_SAMPLES = f"found that one id stands for different samples. {_NO_ROWS} {_RETURN_IDS}"
+    BAD_IDS = f"cannot use the ids of this step. {NO_ROWS} {_RETURN_IDS}"
+    CHANGING_SAMPLES = f"found that one id stands for different samples. {NO_ROWS} {_RETURN_IDS}"
     OTHER_SAMPLES = (
         "found other samples than those of the record that this fit continues, as after a random split with no seed. "
         "A new record starts here, and the earlier one stays in its folder."

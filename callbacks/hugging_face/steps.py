@@ -12,17 +12,16 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
-from rational_info.callbacks.doubts import Doubt, Reason
+from rational_info.callbacks.doubts import NO_ROWS, Doubt, Reason
 from rational_info.callbacks.hugging_face.loaders import Delivery, Padding, TrainerTap
 from rational_info.callbacks.hugging_face.models import Head, Prediction
 from rational_info.callbacks.stage import Stage
 from rational_info.recording.batch import IGNORED
 
-_NO_ROWS = "Means are still logged, but no rows are recorded."
 _NO_SAMPLES = (
     "cannot learn which sample is in each row of a batch. That takes a dataset with indices, not an iterable one, "
     "loaded in order. For labels of tokens it also takes input_ids in the dataset, and a collator that pads or masks "
-    f"them but neither packs nor sorts them. {_NO_ROWS}"
+    f"them but neither packs nor sorts them. {NO_ROWS}"
 )
 WORDING = {
     Reason.NO_LOSS: (
@@ -37,9 +36,9 @@ WORDING = {
     Reason.NOT_ONE_LABEL_EACH: _NO_SAMPLES,
     Reason.OUT_OF_ORDER: (
         "cannot confirm that the model sees the dataset's labels in the sampler's order: the collator may sort, map "
-        f"or mix them. {_NO_ROWS} Tokenize in the dataset, and leave the collator to pad."
+        f"or mix them. {NO_ROWS} Tokenize in the dataset, and leave the collator to pad."
     ),
-    Reason.CHANGING_SAMPLES: f"found that one index of the dataset stands for different samples. {_NO_ROWS}",
+    Reason.CHANGING_SAMPLES: f"found that one index of the dataset stands for different samples. {NO_ROWS}",
 }
 _UNKNOWN = Delivery(None, {}, 0)
 

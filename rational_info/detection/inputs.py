@@ -11,6 +11,7 @@ import torch
 
 UNLABELLED = -1
 _FOR_A_TABLE = ' For one-hot rows, pass labels.argmax(1); for tags, task="multilabel".'
+NO_LABELS = "No sample has a label, so there is nothing to audit."
 JOIN_BATCHES = "If these are batches, join them with torch.cat or np.concatenate."
 
 #: Says where the label with this number is, for a message.

@@ -30,8 +30,8 @@ class Audit:
 
     def __init__(self, assessment: Assessment, answers: Answers | None = None) -> None:
         self._assessment, self._layout = assessment, assessment.layout
-        self._answers = answers or Answers(np.zeros(0, int), np.zeros(0, bool), assessment.labels[:0])
-        self._flat = Verdicts(assessment, self._answers)
+        answers = answers or Answers(np.zeros(0, int), np.zeros(0, bool), assessment.labels[:0])
+        self._flat = Verdicts(assessment, answers)
         self.ids, self.task = assessment.ids, assessment.task
         self.class_names = assessment.tags or assessment.classes.names
         self.findings = list(assessment.findings)
@@ -140,10 +140,8 @@ class Audit:
 
     def confused_pairs(self, count: int | None = 10) -> pd.DataFrame:
         """The flags' commonest confusions, by class name: `label`, `suggested`, `flagged`, `expected_wrong`."""
-        return _first(
-            tables.confused_pairs(self._assessment, self._flat.p_wrong, self._flat.flagged, self._flat.alternative),
-            count,
-        )
+        pairs = tables.confused_pairs(self._assessment, self._flat.p_wrong, self._flat.flagged, self._flat.alternative)
+        return pairs if count is None else pairs[: _checked_count(count)]
 
     def verdict(self) -> str:
         """The result in one sentence."""
@@ -278,7 +276,7 @@ class Audit:
             wrong = wrong.astype(bool)
             conflict = coding.is_given(truth) & (wrong != (truth != given))
             self._refuse(rows, conflict, "has answers in wrong= and labels= that contradict each other.")
-        return Audit(self._assessment, self._answers.updated(Answers(rows, wrong, truth)))
+        return Audit(self._assessment, self._flat.answers.updated(Answers(rows, wrong, truth)))
 
     def _refuse(self, rows: np.ndarray, invalid: np.ndarray, reason: str) -> None:
         if invalid.any():
@@ -302,10 +300,6 @@ class Audit:
             "reviewed": self._flat.reviewed[rows],
         }
         return pd.DataFrame({"id": self.ids[self._layout.sample_of(rows)]} | places | columns, index=rows)
-
-
-def _first(rows: Any, count: int | None) -> Any:
-    return rows if count is None else rows[: _checked_count(count)]
 
 
 def _checked_count(count: int) -> int:

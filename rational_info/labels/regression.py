@@ -14,9 +14,8 @@ from rational_info.labels.checks import broadcasts_to, check_not_ruled_out
 from rational_info.labels.prior import DistributionPrior
 from rational_info.labels.task import IGNORED, Task
 from rational_info.theory.densities import log_density, sum_last
+from rational_info.theory.families import LOG_ROOT_TWO_PI
 from rational_info.theory.inputs import is_discrete, moved_to, tensors_of
-
-_LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 
 
 class Regression(Task):
@@ -122,7 +121,7 @@ def _unbounded_log_density(belief: Distribution, target: Tensor) -> Tensor:
     if not (is_traced() or scale.requires_grad or any(scale.stride())) and scale.numel() > 1:
         scale = scale.as_strided((), ())  # one value, which the distribution has broadcast
     distance = (target - belief.loc) / scale
-    return torch.add(-_LOG_ROOT_TWO_PI - scale.log(), distance.square(), alpha=-0.5)
+    return torch.add(-LOG_ROOT_TWO_PI - scale.log(), distance.square(), alpha=-0.5)
 
 
 def _is_unbounded(belief: Distribution) -> bool:

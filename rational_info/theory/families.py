@@ -19,7 +19,7 @@ from rational_info.theory.inputs import is_discrete
 from rational_info.theory.rules import register_cross_entropy, register_information
 from rational_info.theory.theorem import constant, defined, exact_nats
 
-_LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
+LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 
 Gaussian = td.MultivariateNormal | td.LowRankMultivariateNormal
 _OnTheLine = td.Normal | td.Laplace | td.Cauchy | td.StudentT | td.Gumbel
@@ -37,7 +37,7 @@ def _normal(view: td.Distribution, belief: td.Normal) -> Any:
     heavy = ~stddev.isfinite()  # tails that leave no variance, and perhaps no mean
     shift, spread = mean.masked_fill(heavy, 0) - belief.loc, stddev.masked_fill(heavy, 0)
     squares = (shift / belief.scale).square() + (spread / belief.scale).square()
-    return (squares / 2 + belief.scale.log() + _LOG_ROOT_TWO_PI).masked_fill(heavy, math.inf)
+    return (squares / 2 + belief.scale.log() + LOG_ROOT_TWO_PI).masked_fill(heavy, math.inf)
 
 
 @register_information(td.Distribution, td.Normal, td.Normal)

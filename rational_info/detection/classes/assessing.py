@@ -13,7 +13,7 @@ from rational_info.detection.classes.predictions import Predictions
 from rational_info.detection.classes.screening import Screen
 from rational_info.detection.classes.vocabulary import VOCABULARY, is_open_ended, judge_strays
 from rational_info.detection.experience import Experience, Source
-from rational_info.detection.inputs import UNLABELLED, Classes, as_array, as_column, slices
+from rational_info.detection.inputs import NO_LABELS, UNLABELLED, Classes, as_array, as_column, slices
 from rational_info.detection.layout import Layout
 from rational_info.detection.threads import in_threads
 from rational_info.labels.prior import Prior
@@ -55,19 +55,23 @@ def examine(evidence: Evidence, names: list[str]) -> tuple[Judgement, Judge]:
         sample = np.sort(np.random.default_rng(0).choice(sample, size, replace=False))
     seen = evidence.take(sample)
     judge = Judge(seen, sample, check_health(seen, evidence.label_counts, names))
+    return judge_all(judge, evidence), judge
+
+
+def judge_all(judge: Judge, evidence: Evidence) -> Judgement:
     found = Judgement.blank(evidence.labels)
 
     def enter(part: slice) -> None:
         found.put(part, judge(evidence.take(part), np.arange(part.start, part.stop)))
 
     in_threads(enter, slices(len(evidence.labels), _JUDGED_AT_A_TIME))
-    return found, judge
+    return found
 
 
 def fitted_size(label_counts: np.ndarray) -> int:
     """How many labels the noise model learns from. It has few parameters for each class, so a sample fixes them."""
     if not label_counts.any():
-        raise ValueError("No sample has a label, so there is nothing to audit.")
+        raise ValueError(NO_LABELS)
     return int(np.clip(_FITTED_ROWS_A_CLASS * len(label_counts), _FITTED_ROWS, _MOST_FITTED_ROWS))
 
 

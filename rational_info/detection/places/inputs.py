@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 
 from rational_info.detection.classes.predictions import AXES, Predictions, as_table
-from rational_info.detection.inputs import as_array
+from rational_info.detection.inputs import NO_LABELS, as_array
 from rational_info.detection.layout import Layout
 
 
@@ -27,7 +27,7 @@ def read_places(labels: Any, predictions: Any, logits: bool) -> tuple[np.ndarray
         )
     flat, layout = _flattened(labels)
     if not layout.size:
-        raise ValueError("No sample has a label, so there is nothing to audit.")
+        raise ValueError(NO_LABELS)
     if _is_list(predictions):
         values, classes = _checked_list([as_array(each) for each in predictions], layout, name)
         return flat, Predictions(values, logits, layout, classes)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from scipy.special import expit, logit
 
-from rational_info.detection.classes.assessing import fitted_size
+from rational_info.detection.classes.assessing import fitted_size, judge_all
 from rational_info.detection.classes.clues import CLUES, Judge, Judgement
 from rational_info.detection.classes.evidence import Evidence
 from rational_info.detection.classes.findings import check_health
@@ -35,7 +35,6 @@ KEPT_CLUES = (
 )
 _TELLING = slice(7, 12)  # the clues whose means over the disputes are signs
 _CLEAR = 1.0
-_JUDGED_AT_A_TIME = 1 << 15
 
 
 class KeptClues(NamedTuple):
@@ -66,13 +65,9 @@ def examine_kept(places: "Places", evidence: Evidence, weights: np.ndarray, name
     may_be_memorized = places.position.shape[1] == 1 or np.array_equal(places.predicted, places.labels)
     health = check_health(evidence.take(checked), evidence.label_counts, names, may_be_memorized)
     judge = Judge(evidence.take(fitted), fitted, health)
-    found = Judgement.blank(places.labels)
-    alone, clues = (
-        Experience.load("held-out").hypotheses(judge.signs),
-        np.zeros((len(KEPT_CLUES) + 1, len(places)), "f4"),
-    )
-    for part in slices(len(places), _JUDGED_AT_A_TIME):
-        found.put(part, judge(evidence.take(part), np.r_[part]))
+    found, alone = judge_all(judge, evidence), Experience.load("held-out").hypotheses(judge.signs)
+    clues = np.zeros((len(KEPT_CLUES) + 1, len(places)), "f4")
+    for part in slices(len(places)):
         clues[len(CLUES), part] = squashed(alone.log_odds(found.clues[:, part]))
     clues[: len(CLUES)], clues[-1] = found.clues[:-1], found.clues[-1]
 

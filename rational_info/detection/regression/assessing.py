@@ -8,7 +8,7 @@ from rational_info.detection.assessment import Assessment
 from rational_info.detection.belief import Belief, Hypotheses
 from rational_info.detection.clues import Clues, Packed
 from rational_info.detection.experience import Experience
-from rational_info.detection.inputs import checked_ids, slices
+from rational_info.detection.inputs import NO_LABELS, checked_ids, slices
 from rational_info.detection.layout import Layout
 from rational_info.detection.regression.clues import CLUES, Judge
 from rational_info.detection.regression.inputs import Numbers, as_pairs, log_prior
@@ -42,7 +42,7 @@ class Output(NamedTuple):
 def assess_numbers(labels: Any, predictions: Any, ids: Any, prior: Any) -> Assessment:
     pairs = as_pairs(labels, predictions)
     if np.isnan(pairs.labels).all():
-        raise ValueError("No sample has a label, so there is nothing to audit.")
+        raise ValueError(NO_LABELS)
     rows, count = pairs.labels.shape
     ids, logs = checked_ids(ids, rows), log_prior(prior, pairs.labels)
     outputs = [_assess(pairs.output(d), None if logs is None else logs[:, d]) for d in range(count)]

@@ -11,7 +11,7 @@ import torch
 from scipy.sparse import issparse
 
 from rational_info.detection.classes.predictions import Table, as_table
-from rational_info.detection.inputs import JOIN_BATCHES, UNLABELLED, Classes, as_array, is_present, slices
+from rational_info.detection.inputs import JOIN_BATCHES, NO_LABELS, UNLABELLED, Classes, as_array, is_present, slices
 
 _CHUNK_VALUES = 1 << 17
 _FORMS = (
@@ -59,7 +59,7 @@ def read_tags(labels: Any, predictions: Any, logits: bool, classes: Any, ignore_
 
     ticks = _as_ticks(table.reshape(rows, count) if len(shape) == 1 else table, names, ignore_index)
     if ticks.max() == UNLABELLED:
-        raise ValueError("No sample has a label, so there is nothing to audit.")
+        raise ValueError(NO_LABELS)
     is_boolean = _part(table, slice(1)).dtype == bool and ticks.min() != UNLABELLED
     coding = Classes(np.array([0, 1], bool if is_boolean else np.int8), ["0", "1"], ignore_index)
     return TagInputs(ticks, _as_logits(scores, logits, ticks, names), shape, names, coding)
