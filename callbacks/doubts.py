@@ -4,6 +4,9 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from enum import Enum
+from typing import TypeVar
+
+E = TypeVar("E", bound=Exception)
 
 _RETURN_VALUES = """Have the step return the pair that counts:
     return {"loss": loss, "logits": logits, "target": target}"""
@@ -67,6 +70,12 @@ class Reason(Enum):
 class Doubt(Exception):
     def __init__(self, reason: Reason, detail: object = "") -> None:
         self.reason, self.detail = reason, detail
+
+
+def without_frames(error: E) -> E:
+    """For an error that is kept. Its frames would keep the user's step alive: activations, model and process group."""
+    error.__cause__ = error.__context__ = None
+    return error.with_traceback(None)
 
 
 class Doubts:

@@ -17,6 +17,7 @@ from torch._guards import active_fake_mode
 from torch.nn import functional as F
 from torch.utils.hooks import RemovableHandle
 
+from rational_info.callbacks.doubts import without_frames
 from rational_info.labels.losses import ObservableLoss
 from rational_info.labels.prior import Prior
 from rational_info.recording.batch import IGNORED, Batch, Task, checked
@@ -124,7 +125,7 @@ class Listener:
                     batch.logits, batch.target = checked(logits, target, ignore_index, task)
                 calls.append(Call(self._arrange(batch).held(self._prior), logits, target, ours))
         except Exception as error:
-            self.error = error
+            self.error = without_frames(error)
 
 
 def observe_our_losses(model: nn.Module) -> list[RemovableHandle]:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from rational_info.callbacks.archive import Archive
-from rational_info.callbacks.doubts import Doubt, Reason
+from rational_info.callbacks.doubts import Doubt, Reason, without_frames
 from rational_info.callbacks.losses import Listener
 from rational_info.callbacks.run import Run
 from rational_info.callbacks.step import Step
@@ -81,9 +81,10 @@ class Stage:
 
     def add(self, step: Step, listener: Listener, outputs: Any) -> None:
         self._steps += 1
+        if listener.error is not None:
+            self.fail(listener.error)
+            return
         try:
-            if listener.error is not None:
-                raise listener.error
             findings = step.findings(listener.calls, outputs, self._prior, self._settings.ignore_index, self.task)
             self._steps_with_loss += bool(findings)
             for finding in findings:
@@ -198,7 +199,7 @@ class Stage:
             try:
                 self.latest_bits[loader] = archive.add(pieces, epoch, self.run)["predictive"]
             except InconsistentSamplesError as error:
-                reason, cause = Reason.CHANGING_SAMPLES, error
+                reason, cause = Reason.CHANGING_SAMPLES, without_frames(error)
                 archive.withdraw_a_lone_epoch(self.run)
         if reason is not None:
             self.run.doubts.add(self.name, reason, cause)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from rational_info.callbacks.doubts import RETURN_TASK, Doubt, Reason
+from rational_info.callbacks.doubts import RETURN_TASK, Doubt, Reason, without_frames
 from rational_info.callbacks.losses import Call
 from rational_info.labels.prior import Prior
 from rational_info.recording.batch import IGNORED, Batch, Task, checked
@@ -103,7 +103,7 @@ class Step:
             try:
                 ids, batch = one_row_per_id(ids, batch)
             except (TypeError, ValueError) as error:
-                ids, bad_ids = None, error
+                ids, bad_ids = None, without_frames(error)
         batch.first_place, batch.means_only = returned.get("first_place"), returned.get("means_only")
         heard = calls[-1].batch if calls and calls[-1].is_of(logits, target) else None
         if heard is None or not heard.can_replace(batch):
@@ -168,7 +168,7 @@ def _with_ids(finding: Finding, call: Call, ids: Any, prior: Prior | None) -> Fi
         ids, batch = one_row_per_id(ids, Batch(*pair, batch.ignore_index, batch.task, None, batch.log_probabilities))
         return finding._replace(ids=ids, batch=batch.held(prior))
     except (TypeError, ValueError) as error:
-        return finding._replace(bad_ids=error)
+        return finding._replace(bad_ids=without_frames(error))
 
 
 def _parts(loaders: Any, batch: Any) -> list:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from rational_info.callbacks.doubts import Reason
+from rational_info.callbacks.doubts import Reason, without_frames
 from rational_info.labels.metric import LabelInformationMetric
 from rational_info.labels.prior import Prior
 from rational_info.recording.alignment import Alignment, OutOfOrderError
@@ -142,7 +142,7 @@ class Track:
                 except OutOfOrderError:
                     self.stop_rows(Reason.OUT_OF_ORDER)
                 except InconsistentSamplesError as error:
-                    self.stop_rows(Reason.CHANGING_SAMPLES, error)
+                    self.stop_rows(Reason.CHANGING_SAMPLES, without_frames(error))
 
 
 def _on_cpu(state: Any) -> Any:

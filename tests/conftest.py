@@ -1,3 +1,4 @@
+import gc
 import os
 from importlib.util import find_spec
 
@@ -52,3 +53,12 @@ def path(request, device, monkeypatch):
 @pytest.fixture(autouse=True)
 def _seed():
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def no_collector(monkeypatch):
+    """Leaves alive whatever a cycle of references holds."""
+    monkeypatch.setattr(gc, "collect", lambda: 0)
+    gc.disable()
+    yield
+    gc.enable()

@@ -387,6 +387,35 @@ def test_reloaded_loaders_are_followed_and_then_freed(tmp_path, device):
     assert (len(made), len(alive)) == (4, 1)
 
 
+def unkeepable(logits, target):
+    torch.vmap(F.cross_entropy)(logits, target)
+    return {}
+
+
+@pytest.mark.parametrize(
+    "trouble",
+    [
+        unkeepable,
+        lambda logits, target: {"ids": [0]},
+        lambda logits, target: {"logits": logits, "target": target, "ids": [0]},
+        lambda logits, target: {"logits": logits, "target": target[:1]},
+    ],
+    ids=["unkeepable", "few ids", "few ids of returned logits", "few labels"],
+)
+def test_an_error_that_it_meets_keeps_nothing_of_the_run_alive(trouble, tmp_path, device, no_collector):
+    """A traceback would hold the step's activations, and a distributed run's process group past its end."""
+    made = []
+
+    def step(model, batch):
+        logits = model(batch[0])
+        made.append(weakref.ref(logits))
+        return trouble(logits, batch[1]) | {"loss": F.cross_entropy(logits, batch[1])}
+
+    fit = Fit(tmp_path, device, Model(step), loader())
+    assert "Cause: " in fit.doubts[0]
+    assert [each() for each in made] == [None] * 14
+
+
 def test_the_tuners_trial_steps_are_not_recorded(tmp_path, device):
     callback, model, data = LabelInformationCallback(), Model(), loader(shuffle=True)
     run = trainer(tmp_path, [callback], device)

@@ -209,6 +209,15 @@ def test_it_keeps_neither_the_trainer_nor_its_workers_alive(tmp_path):
     assert set(multiprocessing.active_children()) <= set(earlier)
 
 
+def test_logits_that_it_cannot_use_are_freed(tmp_path, no_collector):
+    model, made = bert(), []
+    model.config.problem_type = "regression"
+    model.register_forward_hook(lambda _, __, outputs: made.append(weakref.ref(outputs.logits)))
+    fit = Fit(tmp_path, model, [sample | {"labels": [0.0] * model.num_labels} for sample in DATA])
+    assert "regression head" in fit.doubts[0]
+    assert [each() for each in made] == [None] * 12
+
+
 def test_a_search_keeps_its_objective(tmp_path):
     fit = Fit(tmp_path, bert(), DATA, run="evaluate")
     fit.trainer.state.is_hyper_param_search = True

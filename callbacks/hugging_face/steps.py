@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
-from rational_info.callbacks.doubts import NO_ROWS, Doubt, Reason
+from rational_info.callbacks.doubts import NO_ROWS, Doubt, Reason, without_frames
 from rational_info.callbacks.hugging_face.loaders import Delivery, Padding, TrainerTap
 from rational_info.callbacks.hugging_face.models import Head, Prediction
 from rational_info.callbacks.stage import Stage
@@ -100,7 +100,7 @@ class Pass:
                 try:
                     prediction = self._head.prediction(given, labels, outputs)
                 except Doubt as doubt:  # generation may come before the pass with the labels
-                    doubts.append(doubt)
+                    doubts.append(without_frames(doubt))
                 else:
                     doubts.clear()
                     self._add(prediction, delivery, self._head.is_encoder_decoder, batch.get("attention_mask"))
