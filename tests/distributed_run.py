@@ -25,17 +25,13 @@ from lightning_runs import (
     loader,
 )
 from pandas.testing import assert_frame_equal
+from process_group import leave_the_group
 from torch.nn import functional as F
 from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, TensorDataset, WeightedRandomSampler
 
 import rational_info as ri
 
-
-@atexit.register
-def leave_the_group():
-    """In spawned ranks too. Lightning leaves gloo's threads running, and they can abort a Python that is exiting."""
-    if torch.distributed.is_initialized():
-        torch.distributed.destroy_process_group()
+atexit.register(leave_the_group)  # in spawned ranks too
 
 
 def check(fit, stage, data, metrics=None):

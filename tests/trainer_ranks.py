@@ -1,18 +1,18 @@
 """One of two ranks of a language model's run. Neither the samples nor their batches divide evenly."""
 
-import atexit
 import sys
 
 import pytest
 import torch.distributed as dist
 import transformers as hf
+from process_group import leave_the_group
 from trainer_runs import Fit, assert_frozen_record, llama, mean_bits, texts, tokenizer
 
 import rational_info as ri
 
-if __name__ == "__main__":
-    atexit.register(dist.destroy_process_group)
-    folder, data, held_out = sys.argv[1], texts(19), texts(6, seed=1)
+
+def train(folder):
+    data, held_out = texts(19), texts(6, seed=1)
     collator = hf.DataCollatorForLanguageModeling(tokenizer(), mlm=False)
     options = {"eval_dataset": held_out, "eval_strategy": "epoch", "save_strategy": "steps", "save_steps": 4}
     for more in {"accelerator_config": {"split_batches": True}}, {}, {"resume": f"{folder}/last/checkpoint-4"}:
@@ -28,3 +28,8 @@ if __name__ == "__main__":
             assert_frozen_record(ri.Record.load(fit.callback.folder()), model, data, shift=1)
         dist.barrier()
     assert not {"lightning", "pytorch_lightning"} & sys.modules.keys()
+
+
+if __name__ == "__main__":
+    train(sys.argv[1])
+    leave_the_group()
