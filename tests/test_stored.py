@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import trainer_runs
 from lightning_runs import Fit, Model, assert_frozen_record, dataset, loader
 from torch.nn import functional as F
 
@@ -59,6 +60,24 @@ def test_a_folder_of_parts_and_its_checkpoint(tmp_path):
     assert not resumed.doubts
     assert resumed.callback.record().epochs.tolist() == [0, 1, 2]
     assert_frozen_record(resumed.callback.record(), dataset(20))
+
+
+def trainer_run(folder, **options):
+    """Two epochs of three steps. Neither the weights nor the order depend on any library's random numbers."""
+    model, data = trainer_runs.bert(), [{"input_ids": [3 + row, 5, 9 + row], "labels": row % 3} for row in range(12)]
+    for parameter in model.parameters():
+        parameter.data = torch.arange(parameter.numel()).view_as(parameter).sin()
+    saving = {"save_strategy": "steps", "save_steps": 4, "train_sampling_strategy": "sequential"}
+    return trainer_runs.Fit(folder, model, data, **saving, **options), model, data
+
+
+def test_the_state_in_a_hugging_face_checkpoint(tmp_path):
+    trainer_run(tmp_path, callback=None)  # for the files that are Transformers' own
+    shutil.copytree(STORED / "trainer", tmp_path, dirs_exist_ok=True)
+    resumed, model, data = trainer_run(tmp_path, resume=f"{tmp_path}/checkpoint-4")
+    assert not resumed.doubts
+    assert resumed.callback.record().epochs.tolist() == [0, 1]
+    trainer_runs.assert_frozen_record(resumed.callback.record(), model, data)
 
 
 def test_answers(tmp_path):
