@@ -13,7 +13,7 @@ from numba import cfunc, types
 from rational_info.kernels import simd
 from rational_info.kernels.request import ROUNDING, TALLIES
 from rational_info.kernels.simd import WIDTH, exp, inlined, log, maximum, where
-from rational_info.theory import SUM_TOLERANCE
+from rational_info.theory.inputs import SUM_TOLERANCE
 
 ELEMENTS = {
     "float32": types.float32,

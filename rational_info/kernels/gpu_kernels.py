@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 
 from rational_info.kernels import request
-from rational_info.theory import SUM_TOLERANCE
+from rational_info.theory.inputs import SUM_TOLERANCE
 
 _ROUNDING = tl.constexpr(request.ROUNDING)
 _TALLIES = tl.constexpr(request.TALLIES)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from rational_info.kernels.request import ROUNDING, TALLIES, LabelInformation, Request, working_dtype
-from rational_info.theory import is_distribution
+from rational_info.theory.inputs import is_distribution
 
 
 def evaluate(logits: Tensor, target: Tensor, request: Request) -> tuple[Tensor, ...]:

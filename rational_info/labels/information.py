@@ -11,7 +11,7 @@ from rational_info.labels.multilabel import Multilabel
 from rational_info.labels.prior import Prior, Probabilities
 from rational_info.labels.regression import Regression
 from rational_info.labels.task import Task
-from rational_info.theory import Unit, units_per_nat
+from rational_info.theory.units import Unit, units_per_nat
 
 TaskName = Literal["multiclass", "multilabel", "regression"]
 

@@ -7,7 +7,7 @@ from rational_info.kernels import linear
 from rational_info.kernels.request import LabelInformation, Request
 from rational_info.labels.checks import check_defined, check_range
 from rational_info.labels.prior import Prior, Probabilities
-from rational_info.theory import Unit, units_per_nat
+from rational_info.theory.units import Unit, units_per_nat
 
 
 def linear_label_information(

@@ -18,8 +18,8 @@ from rational_info.labels.figures import Figures
 from rational_info.labels.information import TaskName, task_for
 from rational_info.labels.prior import DistributionPrior, Prior, Probabilities
 from rational_info.labels.task import CountedTask
-from rational_info.theory import Unit
 from rational_info.theory.inputs import tensors_of
+from rational_info.theory.units import Unit
 
 
 class LabelInformationMetric(Metric):

@@ -11,9 +11,8 @@ from torch.distributions import Distribution, TransformedDistribution
 
 from rational_info.kernels.request import working_dtype
 from rational_info.kernels.tracing import can_read, is_traced
-from rational_info.theory import is_distribution
 from rational_info.theory.arithmetic import log, log_complement
-from rational_info.theory.inputs import moved_to, tensors_of
+from rational_info.theory.inputs import is_distribution, moved_to, tensors_of
 
 Probabilities = Tensor | np.ndarray | Sequence[float] | Sequence[Sequence[float]]
 

@@ -15,7 +15,6 @@ from rational_info.theory.inference import (
     predictive_belief,
     predictive_generative_information,
 )
-from rational_info.theory.inputs import SUM_TOLERANCE, is_distribution
 from rational_info.theory.measures import (
     conditional_information,
     cross_entropy,
@@ -28,10 +27,8 @@ from rational_info.theory.measures import (
 from rational_info.theory.rules import NoExactRule, register_cross_entropy, register_information
 from rational_info.theory.solvers import Solution, annealed_inference, constrained_information, minimal_information
 from rational_info.theory.theorem import information
-from rational_info.theory.units import Unit, units_per_nat
 
 __all__ = [
-    "SUM_TOLERANCE",
     "ConvergenceError",
     "Estimate",
     "HyperPosterior",
@@ -42,7 +39,6 @@ __all__ = [
     "Observed",
     "Samples",
     "Solution",
-    "Unit",
     "annealed_inference",
     "conditional_information",
     "constrained_information",
@@ -58,7 +54,6 @@ __all__ = [
     "information",
     "information_density",
     "information_variance",
-    "is_distribution",
     "kl_divergence",
     "lindley_information",
     "minimal_information",
@@ -71,5 +66,4 @@ __all__ = [
     "realization_information",
     "register_cross_entropy",
     "register_information",
-    "units_per_nat",
 ]

@@ -10,6 +10,7 @@ from torch.distributions import Categorical, Distribution, Independent, Normal
 from torch.utils._pytree import tree_map
 
 from rational_info import theory
+from rational_info.theory.units import Unit
 from rational_info.training.optimality_family import Family, check_labels
 from rational_info.training.optimality_mixture import Mixture
 
@@ -123,7 +124,7 @@ class ModelBelief(nn.Module):
         outputs = tree_map(lambda *rounds: torch.cat(rounds), *parts)
         return Prediction(self.family, outputs, mixture.log_weights.repeat(2 * pairs).log_softmax(0))
 
-    def model_information(self, unit: theory.Unit = "bit", draws: int = _DRAWS) -> theory.Estimate:
+    def model_information(self, unit: Unit = "bit", draws: int = _DRAWS) -> theory.Estimate:
         """What q(θ) has learned over the prior (Definition 6), estimated from `draws` draws."""
         belief = self.distribution
         prior = Independent(Normal(torch.zeros_like(self.means[0]), self.family.unit), 1)

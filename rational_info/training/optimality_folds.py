@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from rational_info import theory
+from rational_info.theory.units import units_per_nat
 
 T = TypeVar("T")
 
@@ -103,7 +104,7 @@ class Folds:
         return self.inputs[rows], self.labels[rows]
 
     def _held_out_bits(self, nats: Tensor, rows: Tensor) -> Tensor:
-        return (nats * self.held_out[:, rows]).sum(0).mean() * theory.units_per_nat("bit")
+        return (nats * self.held_out[:, rows]).sum(0).mean() * units_per_nat("bit")
 
     def _batches(self) -> Iterator[Tensor]:
         while True:

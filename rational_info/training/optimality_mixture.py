@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.distributions import Categorical, Independent, MixtureSameFamily, Normal
 
 from rational_info import theory
+from rational_info.theory.units import units_per_nat
 
 _BISECTIONS = 24
 
@@ -54,7 +55,7 @@ class Mixture(NamedTuple):
         gaps = (self.means[..., None, :] - self.means[..., None, :, :]).square() / variances / 4
         widths = ((variances / 2).log() - self.log_scales[..., None, :] - self.log_scales[..., None, :, :]) / 2
         overlap = (self.log_weights[..., None, :] - (gaps + widths).sum(-1)).logsumexp(-1)
-        return (self.log_weights.exp() * (own + overlap)).sum(-1) * theory.units_per_nat("bit")
+        return (self.log_weights.exp() * (own + overlap)).sum(-1) * units_per_nat("bit")
 
     def within(self, bits: float | None) -> "Mixture":
         """Moved just far enough toward the prior to hold at most `bits` of model information."""
