@@ -11,7 +11,7 @@ import pandas as pd
 import typer
 
 import rational_info as ri
-from benchmarks.detection import calibration, cases, scoring, speed
+from benchmarks.detection import calibration, cases, runs, scoring, speed
 
 app = typer.Typer(help=__doc__, add_completion=False)
 Cases = Annotated[Path, typer.Argument(help="A folder of .npz files, each with probs, labels and true_labels.")]
@@ -68,6 +68,13 @@ def training(
 
 
 @app.command()
+def paces(images: Annotated[Path, typer.Argument(help="Fashion-MNIST's folder.")], count: int = 231) -> None:
+    """The audit of fresh runs that learn at every pace, beside audits of their last epoch."""
+    trained = (runs.train("fresh", number, images) for number in range(count))
+    runs.print_summary(pd.DataFrame({f"{n} {run.name}": runs.measure(run) for n, run in enumerate(trained)}).T)
+
+
+@app.command()
 def time(rows: int = 1_000_000, classes: int = 10) -> None:
     """The audit and a review update against cleanlab's call."""
     speed.time_calls(rows, classes)
@@ -83,6 +90,15 @@ def memory(rows: int = 200_000, classes: int = 5000) -> None:
 def calibrate(out: Path, folders: list[Path]) -> None:
     """Learn one of the audit's priors from folders of cases. Needed after any change to its clues or signs."""
     lessons = [lesson for folder in folders for case in read_cases(folder) if (lesson := calibration.lesson(case))]
+    out.write_text(calibration.as_json(calibration.learn(lessons)))
+
+
+@app.command()
+def calibrate_underfitted(
+    out: Path, images: Annotated[Path, typer.Argument(help="MNIST's folder.")], count: int = 924
+) -> None:
+    """Learn the prior for underfitted records. Needed also after any change to the epoch weights or the refitting."""
+    lessons = [lesson for number in range(count) if (lesson := runs.lesson(runs.train("development", number, images)))]
     out.write_text(calibration.as_json(calibration.learn(lessons)))
 
 

@@ -9,7 +9,7 @@ from scipy.special import softmax
 
 from rational_info.detection.belief import Hypotheses
 from rational_info.detection.classes.assessing import examine
-from rational_info.detection.classes.evidence import gather_evidence
+from rational_info.detection.classes.evidence import Evidence, gather_evidence
 from rational_info.detection.classes.predictions import Predictions
 from rational_info.detection.experience import Experience
 
@@ -29,7 +29,11 @@ class Lesson(NamedTuple):
 
 def lesson(case: dict[str, np.ndarray]) -> Lesson | None:
     evidence = gather_evidence(case["labels"], Predictions.of_samples(case["probs"], logits=False))
-    (found, judge), wrong = examine(evidence, [""] * evidence.classes), case["labels"] != case["true_labels"]
+    return lesson_of(evidence, case["labels"] != case["true_labels"])
+
+
+def lesson_of(evidence: Evidence, wrong: np.ndarray) -> Lesson | None:
+    found, judge = examine(evidence, [""] * evidence.classes)
     log_odds, margin, judged = found.clues[1], found.clues[3], found.clues[0] == 1
     if not judged.any():
         return None

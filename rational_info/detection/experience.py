@@ -11,7 +11,8 @@ from scipy.special import log_softmax
 from rational_info.detection.belief import Hypotheses
 
 # Predictions from a training run lean towards their own labels, so their disputes mean more.
-Source = Literal["held-out", "recorded"]
+# Those of a model that was still far from fitted mean less.
+Source = Literal["held-out", "recorded", "underfitted"]
 
 # With nothing to go on, a label is wrong about one time in twenty, give or take a factor of four.
 _UNJUDGED_LOG_ODDS, _UNJUDGED_VARIANCE = -3.0, 2.0

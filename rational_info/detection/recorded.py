@@ -16,6 +16,7 @@ from rational_info.detection.inputs import Classes
 from rational_info.detection.layout import Layout
 from rational_info.detection.places.assessing import assess_evidence
 from rational_info.detection.places.kept import examine_kept, stands_for
+from rational_info.detection.refitting import refit_if_underfitted
 from rational_info.detection.result import Audit
 from rational_info.detection.tags.assessing import assess_tags
 
@@ -41,12 +42,16 @@ def audit_record(record: "Record", classes: Any = None, prior: Any = "empirical"
     if record.places is not None:
         return Audit(_assess_places(record, record.places, named, prior))
     evidence, layout = recorded_evidence(record, record.num_classes), Layout((len(record),))
+    if source == "recorded" and (refitted := refit_if_underfitted(evidence)):
+        evidence, source = refitted, "underfitted"
     return Audit(assess(evidence, record.ids, layout, named, prior, source))
 
 
 def _assess_places(record: "Record", places: "Places", classes: Classes, prior: Any) -> Assessment:
     assert record.label_count is not None
     evidence, weights = recorded_evidence(places, record.num_classes), stands_for(places, record.label_count)
+    if len(record.epochs) > 1 and record.task == "multiclass" and not evidence.is_cut:
+        evidence = refit_if_underfitted(evidence, places.fair) or evidence
     layout = Layout.ragged(places.counts, places.position, places.shapes)
     if places.position.shape[1] == 1 and len(places) >= _NEARLY_WHOLE * weights.sum():
         found = assess_evidence(evidence, record.ids, layout, classes, prior)

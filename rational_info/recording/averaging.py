@@ -4,16 +4,18 @@ import math
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from rational_info.recording.predicted import tag_frequencies
+from rational_info.recording import ragged
+from rational_info.recording.predicted import likeliest_class, tag_frequencies
 from rational_info.recording.ragged import Table
 
 #: Columns that hold weighted sums, until a record divides them by `weight`.
 SUMMED = ("predictive", "total", "negative_fraction")
 
 _SAMPLED_ROWS = 10_000
-_LEARNED_SHARE, _SKEW_MULTIPLE, _LEAST_READINESS = 0.35, 3, 0.01
+_ENOUGH_AGREEMENT, _LEARNED_SHARE, _SKEW_MULTIPLE = 0.25, 0.35, 3
+_LEAST_READINESS, _READINESS_POWERS = 0.01, (6, 12)
+_UNSEEN_SHARE = 0.01  # spread over all classes, so that those with no label can take some of the rest
 
 
 def margins(table: Table) -> np.ndarray:
@@ -23,24 +25,53 @@ def margins(table: Table) -> np.ndarray:
     return likeliest - probabilities[label_entries(table)]
 
 
-def readiness(table: Table) -> float:
-    """Up to 1: how far a model of skewed classes has come from knowing only their frequencies.
+def readiness(table: Table, classes: int) -> float:
+    """Up to 1: what an epoch's disputes are worth, given how far the model has come. Of places, it reads the fair ones.
 
-    Until then it disputes every label of a rare class, and would outweigh the later epochs that have learned it.
+    A model that learns slowly keeps the leanings that it was born with, and one that knows only the frequencies of
+    skewed classes disputes every label of a rare one. Either would outweigh the later epochs. The powers are steep, to
+    offset the cube of those disputes.
     """
-    if "classes" in table:  # a cut prediction's entropy is unknown
-        return 1
-    probabilities = torch.from_numpy(table["probabilities"][:: 1 + len(table["labels"]) // _SAMPLED_ROWS]).double()
-    spread, frequencies = _entropy(probabilities.mean(0)), np.bincount(table["labels"]) / len(table["labels"])
-    from_inputs = spread - _entropy(probabilities)
-    from_frequencies = math.log(probabilities.shape[1]) - _entropy(torch.from_numpy(frequencies))
+    rows = np.flatnonzero(table["fair"]) if "fair" in table else np.arange(len(table["labels"]))
+    frequencies = np.bincount(table["labels"][rows], minlength=classes) / len(rows)
+    sample = ragged.take(table, rows[:: 1 + len(rows) // _SAMPLED_ROWS])
+    agreement, information = _agreement(sample, frequencies) / _ENOUGH_AGREEMENT, _information(sample, frequencies)
+    return float(np.prod(np.clip([agreement, information], _LEAST_READINESS, 1) ** _READINESS_POWERS))
+
+
+def _agreement(table: Table, frequencies: np.ndarray) -> float:
+    """Cohen's kappa between the labels and the likeliest classes."""
+    predicted = likeliest_class(table["probabilities"], table.get("classes"))
+    by_chance = frequencies[predicted].mean()
+    return 1 - np.mean(predicted != table["labels"]) / max(1 - by_chance, 1e-9)
+
+
+def _information(table: Table, frequencies: np.ndarray) -> float:
+    """What the predictions say about the samples, as a share of what is enough for classes this skewed."""
+    probabilities = table["probabilities"].astype(np.float64)
+    if "classes" in table:
+        mean, entropy = _completed(probabilities, table["classes"], frequencies)
+    else:
+        mean, entropy = probabilities.mean(0), _entropy(probabilities).mean()
+    spread = _entropy(mean)
+    from_inputs, from_frequencies = spread - entropy, math.log(len(frequencies)) - _entropy(frequencies)
     enough = min(_LEARNED_SHARE * spread, _SKEW_MULTIPLE * from_frequencies)
-    return max(from_inputs / enough, _LEAST_READINESS) if enough > max(from_inputs, 0) else 1
+    return float(from_inputs / enough) if enough > max(from_inputs, 0) else 1
 
 
-def _entropy(probabilities: Tensor) -> float:
-    """The mean over rows, in nats."""
-    return float(torch.special.entr(probabilities).sum(-1).mean())
+def _completed(probabilities: np.ndarray, named: np.ndarray, frequencies: np.ndarray) -> tuple[np.ndarray, float]:
+    """The mean and mean entropy of cut predictions, if the classes left out share the rest by their frequencies."""
+    shares = (1 - _UNSEEN_SHARE) * frequencies + _UNSEEN_SHARE / len(frequencies)
+    scales = (1 - probabilities.sum(1)).clip(min=0) / (1 - shares[named].sum(1))
+    replaced = scales[:, None] * shares[named]  # each row is `scales * shares`, but for its named classes
+    mean = scales.sum() * shares + np.bincount(named.ravel(), (probabilities - replaced).ravel(), len(shares))
+    entropies = _entropy(scales[:, None]) + scales * _entropy(shares) + _entropy(probabilities) - _entropy(replaced)
+    return mean.clip(min=0) / len(scales), entropies.mean()
+
+
+def _entropy(probabilities: np.ndarray) -> np.ndarray:
+    """Along the last axis, in nats."""
+    return torch.special.entr(torch.from_numpy(probabilities)).sum(-1).numpy()
 
 
 def tag_margins(table: Table) -> np.ndarray:

@@ -16,7 +16,6 @@ from rational_info.recording.visits import Visits, check_same_labels, check_same
 
 _ROWS_AT_A_TIME = 1 << 14
 _LEAST_DISPUTE = 1e-9  # so that epochs which dispute nothing count alike
-_READINESS_POWER = 12  # steep, to offset the cube of the disputes that a rare class draws
 _MOVING_FROM = 2 / 3  # of the samples; random flips alone change half
 
 
@@ -26,6 +25,7 @@ class Ledger:
     def __init__(self) -> None:
         self.epochs: list[int] = []
         self._weights: list[float] = []
+        self._first_firmness = 1.0
         self._outcomes = ""
         self._facts: dict[str, Any] = {}
         self._samples: Table = {}  # a row per sample, in id order
@@ -46,7 +46,7 @@ class Ledger:
         if visits.places:
             weight = self._weigh_places(rows, visits)
         elif visits.task == "multiclass":
-            weight = self._weigh(rows, margins(visits.columns), readiness(visits.columns) ** _READINESS_POWER)
+            weight = self._weigh(rows, margins(visits.columns), readiness(visits.columns, visits.num_classes))
         else:
             weight = self._weigh(rows, tag_margins(visits.columns))
         for start in range(0, len(visits), _ROWS_AT_A_TIME):
@@ -104,15 +104,18 @@ class Ledger:
         self._samples["margin"][rows] = margins
         products = products[~np.isnan(products)]
         disputes = products if len(products) else margins[~np.isnan(margins)] ** 2
-        weight = discount * max(float(disputes.mean(dtype=np.float64)), _LEAST_DISPUTE) ** 3
-        if len(self._weights) == 1 and len(products):
+        firmness = max(float(disputes.mean(dtype=np.float64)), _LEAST_DISPUTE) ** 3
+        if not self._weights:
+            self._first_firmness = firmness
+        elif len(self._weights) == 1 and len(products):
             # The first epoch had none before it. It takes the second's disputes, less so if its own did not last.
-            first = weight * min(1, weight / self._weights[0])
+            kept = firmness / self._first_firmness
+            kept *= min(1, kept)
             for table in self._samples, self._places:
                 for name in table.keys() & {"weight", "labelling_weight", "cutoff", *SUMMED}:
-                    table[name] *= first / self._weights[0]
-            self._weights[0] = first
-        return weight / (len(self._weights) + 1)
+                    table[name] *= kept
+            self._weights[0] *= kept
+        return discount * firmness / (len(self._weights) + 1)
 
     def _weigh_places(self, rows: np.ndarray, visits: Visits) -> float:
         """Where labels move, as under random crops or masks, no dispute can recur, and later epochs count for more."""
@@ -123,7 +126,7 @@ class Ledger:
         self._labels_move |= bool(has_moved[was_seen].sum() > _MOVING_FROM * was_seen.sum())
         if self._labels_move:
             return max(self._weights) * (1 + 1 / len(self._weights)) ** 3
-        return self._weigh(rows, fair_margins(visits))
+        return self._weigh(rows, fair_margins(visits), readiness(visits.places, visits.num_classes))
 
     def _joined_history(self) -> np.ndarray:
         """Samples × epochs, in id order. The ledger goes on with views of it, so the history is never held twice."""
