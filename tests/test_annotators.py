@@ -7,11 +7,13 @@ import numpy as np
 import pytest
 import torch
 from scipy.special import expit, softmax
+from scipy.stats import norm
 
 import rational_info as ri
 from rational_info.detection.annotators.ballots import Ballots, Tally
 from rational_info.detection.annotators.crowd import Posterior
 from rational_info.detection.annotators.fitting import fit_crowd
+from rational_info.detection.annotators.margins import _error_rate
 from rational_info.detection.annotators.votes import read_table
 
 
@@ -219,3 +221,47 @@ def test_narrow_integers_hold_every_annotator_and_class(annotators, classes):
     assert (result.annotators["votes"] == np.bincount(column)).all()
     listed = ri.consensus(votes[row, column], probs, samples=row, annotators=column)
     np.testing.assert_allclose(result.view, listed.view)
+
+
+@pytest.mark.parametrize(("classes", "votes_each"), [(2, 1), (10, 1), (20, 1), (10, 1.2)])
+def test_a_strong_model_corrects_lone_votes_that_err_on_hard_samples(classes, votes_each):
+    rng = np.random.default_rng(0)
+    _, probs, truth, _ = simulate([confusion(0.9, classes)], rows=5000, signal=4)
+    looks = np.log(probs) + 3 * rng.gumbel(size=probs.shape)
+    votes = (looks[:, None] + 6 * rng.gumbel(size=(5000, 3, classes))).argmax(2).astype(float)
+    votes[:, 1:][rng.random((5000, 2)) >= (votes_each - 1) / 2] = np.nan
+    by_votes, by_model = (votes[:, 0] != truth).mean(), (probs.argmax(1) != truth).mean()
+    assert by_votes > 0.1 > 0.04 > by_model
+    assert (ri.consensus(votes, probs).labels != truth).mean() < by_model + by_votes / 10
+
+
+def test_careful_lone_votes_stand_against_a_weak_model():
+    votes, probs, truth, _ = simulate([confusion(0.98, 10)], signal=1)
+    probs = softmax(np.log(probs) + np.random.default_rng(1).normal(0, 0.5, (10, 10))[truth], 1)
+    assert (ri.consensus(votes, probs).labels != truth).sum() < 1.5 * (votes[:, 0] != truth).sum()
+
+
+@pytest.mark.parametrize("separation", [1.3, 1.7, 2.2])
+def test_near_ties_bound_the_error_rate_of_normal_margins(separation):
+    scores = np.random.default_rng(0).normal(separation, 1, 50_000)
+    assert 1 < _error_rate(np.abs(scores), np.zeros(50_000, int)) / norm.cdf(-separation) < 2.2
+
+
+def test_the_leaves_of_a_tree_do_not_pass_for_a_strong_model():
+    rng = np.random.default_rng(0)
+    leaves = np.append(rng.uniform(0.7, 0.85, 15), 0.52)
+    chance = rng.choice(leaves, 3000, p=np.append(np.full(15, 0.066), 0.01))
+    chance = np.where(rng.random(3000) < 0.5, chance, 1 - chance)
+    truth = (rng.random(3000) < chance).astype(int)
+    assert (ri.consensus(truth[:, None], np.c_[1 - chance, chance]).labels != truth).mean() < 0.03
+
+
+def test_lone_votes_stand_against_sure_predictions_for_other_rows():
+    votes, probs, *_ = simulate([confusion(0.95, 5)], signal=4)
+    assert (ri.consensus(votes, probs[::-1]).labels == votes[:, 0]).mean() > 0.99
+
+
+def test_second_votes_expose_a_model_that_is_sure_and_wrong():
+    votes, probs, truth, _ = simulate([confusion(0.9, 10)] * 2, signal=5)
+    probs[:600] = probs[:600][::-1].copy()
+    assert (ri.consensus(votes, probs).labels != truth).sum() < 0.5 * (probs.argmax(1) != truth).sum()

@@ -1,10 +1,11 @@
 """ri.consensus against cleanlab's multi-annotator function and the majority vote, on simulated annotators.
 
-    python -m benchmarks.kinds.annotators mistakes IMAGES [--stored DIR] [--cache DIR]
+    python -m benchmarks.kinds.annotators mistakes IMAGES [--stored DIR] [--cache DIR] [--one-vote]
+    python -m benchmarks.kinds.annotators lone FILE ...
     python -m benchmarks.kinds.annotators costs [--sizes ROWS,CLASSES,ANNOTATORS,VOTES ...]
 
-IMAGES is a folder of IDX files, and --stored one of .npz files with `probs` and `true_labels`. Seeds 0 and 1 were
-used to design the method; the default seed was not.
+IMAGES is a folder of IDX files, and --stored one of .npz files with `probs` and `true_labels`. Each FILE is such a
+file with `labels` too, which stand as lone votes. Seeds 0, 1 and 10 to 12 were used to design the method.
 """
 
 import argparse
@@ -29,11 +30,13 @@ _BANDS = [0, 0.5, 0.7, 0.9, 0.99, 1]
 
 def load(arguments: argparse.Namespace, number: int) -> dict[str, np.ndarray]:
     """A case with cleanlab's answers, which take longer than all the rest."""
-    path = arguments.cache / f"annotators-{arguments.seed}-{number}.npz"
+    path = arguments.cache / f"annotators-{arguments.seed}-{number}{'-one' * arguments.one_vote}.npz"
     if not path.exists():
         case = generate(arguments.seed, number, arguments.images, arguments.stored)
-        # Its statistics change no label, and are slow with many annotators.
-        few = case["votes"].shape[1] <= 30
+        if arguments.one_vote:
+            case["votes"] = one_vote_each(case["votes"], np.random.default_rng(number))
+        # Its statistics change no label, are slow with many annotators, and need them to overlap.
+        few = case["votes"].shape[1] <= 30 and not arguments.one_vote
         call = get_label_quality_multiannotator if few else cleanlab_lean
         theirs = call(case["votes"].astype(float), case["probs"].astype(float), verbose=False)
         case["cleanlab"] = theirs["label_quality"]["consensus_label"].to_numpy()
@@ -43,6 +46,14 @@ def load(arguments: argparse.Namespace, number: int) -> dict[str, np.ndarray]:
         path.parent.mkdir(parents=True, exist_ok=True)
         np.savez_compressed(path, **case)
     return dict(np.load(path))
+
+
+def one_vote_each(votes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The sample with most votes keeps them all, or cleanlab would refuse the table."""
+    kept = np.arange(votes.shape[1]) == np.where(np.isnan(votes), -1, rng.random(votes.shape)).argmax(1)[:, None]
+    kept[np.isnan(votes).sum(1).argmin()] = True
+    votes = np.where(kept, votes, np.nan)
+    return votes[:, ~np.isnan(votes).all(0)]
 
 
 def true_bits(votes: np.ndarray, truth: np.ndarray) -> float:
@@ -80,6 +91,7 @@ def mistakes(arguments: argparse.Namespace) -> None:
             "ours": result.labels,
             "cleanlab": case["cleanlab"],
             "majority": majority(votes, probs.shape[1], np.random.default_rng(0)),
+            "model": probs.argmax(1),
             "no model": ri.consensus(votes, classes=range(probs.shape[1])).labels,
         }
         wrong = {name: (labels != truth).sum() for name, labels in answers.items()}
@@ -98,11 +110,23 @@ def mistakes(arguments: argparse.Namespace) -> None:
         print(crowd, len(cases), pd.Series(against).round(2).to_dict())
     for name in "ours", "no model":
         print(f"{name} / majority {geometric_mean(score(table[name], table['majority'])):.3f}")
+    either = score(table["ours"], table[["model", "majority"]].min(axis=1))
+    print(
+        f"ours / the better of model and majority {geometric_mean(either):.3f}, {(either > 1.25).sum()} above 1.25, "
+        f"worst {either.max():.2f}"
+    )
     pooled = pd.concat(samples)
     bands = pooled.groupby(["by", pd.cut(pooled["confidence"].clip(upper=1), _BANDS)], observed=True)
     print(bands.agg(samples=("right", "size"), confidence=("confidence", "mean"), right=("right", "mean")).round(4))
     ranked = pd.DataFrame(ranks).dropna()
     print(f"mean rank correlations over {len(ranked)} cases", ranked.mean().round(3).to_dict())
+
+
+def lone(arguments: argparse.Namespace) -> None:
+    for path in arguments.files:
+        labels, probs, truth = map(np.load(path).get, ("labels", "probs", "true_labels"))
+        answers = {"votes": labels, "model": probs.argmax(1), "ours": ri.consensus(labels[:, None], probs).labels}
+        print(path.stem, len(truth), {name: int((answer != truth).sum()) for name, answer in answers.items()})
 
 
 def costs(arguments: argparse.Namespace) -> None:
@@ -136,6 +160,10 @@ if __name__ == "__main__":
     command.add_argument("--cache", type=Path, default=Path("results/cases"))
     command.add_argument("--seed", type=int, default=2)
     command.add_argument("--cases", type=int, default=63)
+    command.add_argument("--one-vote", action="store_true", help="keep one of each sample's votes")
+    command = commands.add_parser("lone")
+    command.set_defaults(run=lone)
+    command.add_argument("files", nargs="+", type=Path)
     command = commands.add_parser("costs")
     command.set_defaults(run=costs)
     command.add_argument("--sizes", nargs="+", default=["1000000,10,5,3", "200000,10,10,10", "10000,1000,10,3"])

@@ -9,6 +9,7 @@ import pandas as pd
 import torch
 from scipy.sparse import csr_array
 
+from rational_info.detection.annotators.margins import sharpness
 from rational_info.detection.annotators.votes import Votes, sums_by
 from rational_info.detection.classes.evidence import Evidence
 from rational_info.detection.classes.tempering import Temperature, Tempered
@@ -16,6 +17,7 @@ from rational_info.detection.classes.tempering import Temperature, Tempered
 _FEW_CLASSES = 12
 _CANDIDATES = 10
 _ASSUMED_ACCURACY = 0.9
+_VOTES_BLAME = 0.5
 _BLOCK_VOTES = 10_000
 _BLOCK_VALUES = 1 << 21
 _SEED = 0x9E3779B97F4A7C15  # not one that the data may have been drawn or shuffled with
@@ -82,14 +84,18 @@ class Ballots:
         self._favours = Tally(votes.annotator.astype(key_type) * self.classes + votes.label, None, possible)
 
         counts, order = np.diff(votes.starts), _learning_order(votes)
+        self.overlap = float(np.mean(counts > 1))
         block = np.maximum(counts[order].clip(min=1) / _BLOCK_VOTES, self.classes / _BLOCK_VALUES).cumsum().astype(int)
         self.parts = [np.sort(part).astype(np.int32) for part in np.split(order, np.flatnonzero(np.diff(block)) + 1)]
 
         # The evidence's labels are the majority's, with ties left to the model. `some_votes` owe it nothing.
         voted = order[: min(np.count_nonzero(counts), max(200, _BLOCK_VALUES // self.classes), 5000)]
         self.evidence = self._evidence(voted, *self._votes_of(voted))[0]
-        self.some_votes = votes.label[votes.starts[voted] + np.arange(len(voted)) % counts[voted]].astype(int)
+        turns = (np.arange(len(voted)) + np.arange(2)[:, None]) % counts[voted]
+        self.some_votes, next_votes = votes.label[votes.starts[voted] + turns].astype(int)
+        seconded = (counts[voted] > 1) & (next_votes == self.some_votes)
         self._temperature = Temperature.fit(self.evidence) if has_model else Temperature(1.0, 1e-30)
+        self.sharpness = sharpness(self.evidence, self._temperature, self.some_votes, seconded) if has_model else 1.0
 
     def blocks(self, first: int = 0) -> Iterator[Block]:
         votes = self.votes
@@ -105,7 +111,9 @@ class Ballots:
         """How often a vote agrees with the model where that is surest, with five more votes in case there are few."""
         surest = np.argsort(-self.evidence.probs.max(0), kind="stable")[: max(len(self.some_votes) // 5, 50)]
         agrees = (self.evidence.likeliest() == self.some_votes)[surest if self.has_model else surest[:0]]
-        return (agrees.sum() + 5 * _ASSUMED_ACCURACY) / (len(agrees) + 5)
+        # A model that its margins do not vouch for is often wrong even there, and takes the rest of the blame.
+        errors = np.count_nonzero(~agrees) * (1 if self.sharpness > 1 else _VOTES_BLAME)
+        return 1 - (errors + 5 * (1 - _ASSUMED_ACCURACY)) / (len(agrees) + 5)
 
     def _votes_of(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         starts = self.votes.starts[rows]

@@ -17,17 +17,21 @@ _VOTES_PER_CELL = 100
 _LEAST_COUNTED = 0.2
 
 # Priors: what a parameter starts from, then its deviation or the number of observations that the start is worth.
-_SLOPES, _SLOPE_DEVIATION = np.array([1.2, 0], np.float32), 0.5
+_SLOPES, _SLOPE_DEVIATION = np.array([1.1, 0], np.float32), 0.5
 _BIAS_DEVIATION, _BIAS_DEVIATION_WITHOUT_MODEL = 0.3, 1.0
 _BLINDNESS, _BLINDNESS_WEIGHT = 0.01, 50
+_CHECKED_BLINDNESS = 0.05
 _MANNERS, _MANNER_WEIGHT = np.array([0.8, 0.08, 0.04, 0.08]), 8
 _LOG_SMOOTHING, _SMOOTHING_DEVIATION = 3.5, 1.2
+_LONE_LOG_SMOOTHING = 2
 _DECOY_ODDS, _DECOY_WEIGHT = np.array([0.3, 0.1], np.float32), 3
 _GULLIBILITY, _GULLIBILITY_WEIGHT = 0.35, 20
-# Were the prediction let grow flatter than its decoys, the two could trade places.
-_LOWEST_SLOPES = np.array([1, -0.25], np.float32)
+# Were the prediction let grow flatter than its margins imply, it could take the place of its decoys.
+_LOWEST_SLOPES = np.array([1, 0], np.float32)
 _MOST_GULLIBLE = 0.7
-_DAMPING = 0.7
+_DAMPING = 0.85
+# Few votes say little of a sample's kind, so the decoys' odds crawl. From 2 up, their steps could swing for ever.
+_HASTE = 1.8
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,7 @@ def fit_crowd(ballots: Ballots) -> Fit:
     crowd = _first_guess(ballots, blocks)
     counted: list[np.ndarray | None] = [None] * len(blocks)
     for share in _SHARES:
-        expected = Expectations(crowd)
+        expected = Expectations(crowd, ballots)
         for number, block in enumerate(blocks[: max(round(share * len(blocks)), _FEWEST_BLOCKS)]):
             counted[number] = expected.add(Posterior(crowd, block, counted[number]))
         crowd = expected.maximize(_BIAS_DEVIATION if ballots.has_model else _BIAS_DEVIATION_WITHOUT_MODEL)
@@ -62,23 +66,31 @@ def _first_guess(ballots: Ballots, blocks: list[Block]) -> Crowd:
     accuracy = float(agreement(blocks, ballots.apparent_accuracy())) ** 0.5
     error, none = 0.8 * min(0.4, 1 - accuracy), np.empty(0, np.int64)
     manners = np.array([1 - error, 0.4 * error, 0.2 * error, 0.4 * error], np.float32)
+    # Only blindness can excuse a sharpened model. It grows slowly, so it starts higher where second votes check it.
+    blindness = _BLINDNESS + _CHECKED_BLINDNESS * ballots.overlap * (ballots.sharpness > 1)
     return Crowd(
-        slopes=_SLOPES,
+        slopes=_SLOPES * ballots.sharpness,
         bias=np.zeros(classes) if ballots.has_model else np.log(ballots.votes.frequencies * classes, dtype=float),
-        blindness=_BLINDNESS,
+        blindness=blindness,
         manners=np.tile(manners[:, None], annotators),
-        smoothing=np.full(annotators, np.exp(_LOG_SMOOTHING), np.float32),
+        smoothing=np.full(annotators, np.exp(_log_smoothing(ballots)), np.float32),
         decoy_odds=_DECOY_ODDS * error * (5 if ballots.has_model else 1.5),  # a few votes alone cannot reveal decoys
         gullibility=np.full(annotators, _GULLIBILITY, np.float32),
         confusions=Confusions(none, none, none, none, shape),
     )
 
 
+def _log_smoothing(ballots: Ballots) -> float:
+    """More where a model judges lone votes, since habits that are counted from those echo the fit's own verdicts."""
+    return _LOG_SMOOTHING + _LONE_LOG_SMOOTHING * (1 - ballots.overlap) * ballots.has_model
+
+
 class Expectations:
     """What one round gathers. A `score` is a log likelihood's slope, and its squares stand in for the curvature."""
 
-    def __init__(self, crowd: Crowd) -> None:
+    def __init__(self, crowd: Crowd, ballots: Ballots) -> None:
         self.crowd = crowd
+        self.slope_units, self.log_smoothing = np.array([ballots.sharpness, 1]), _log_smoothing(ballots)
         annotators, classes = len(crowd.smoothing), len(crowd.bias)
         self.manners, self.picks = np.zeros((4, annotators)), np.zeros((2, annotators))
         self.smoothing_score, self.bias_score = np.zeros((2, annotators)), np.zeros((2, classes))
@@ -150,19 +162,20 @@ class Expectations:
             blindness=(self.blind + _BLINDNESS_WEIGHT * _BLINDNESS) / (self.samples + _BLINDNESS_WEIGHT),
             manners=self._manners().astype(np.float32),
             smoothing=self._smoothing().astype(np.float32),
-            decoy_odds=decoy_odds.astype(np.float32),
+            decoy_odds=(crowd.decoy_odds * (decoy_odds / crowd.decoy_odds) ** _HASTE).astype(np.float32),
             gullibility=self._gullibility().astype(np.float32),
             confusions=Confusions(annotator, label, truth, weight, (len(crowd.smoothing), len(crowd.bias))),
         )
 
     def _slopes(self) -> np.ndarray:
-        slopes, precision = self.crowd.slopes, _SLOPE_DEVIATION**-2
-        pull = self.slope_score - precision * (slopes - _SLOPES)
-        curvature = self.slope_curvature + precision * np.eye(2)
+        units, precision = self.slope_units, _SLOPE_DEVIATION**-2
+        slopes = self.crowd.slopes / units
+        pull = self.slope_score * units - precision * (slopes - _SLOPES)
+        curvature = self.slope_curvature * np.outer(units, units) + precision * np.eye(2)
         step = np.linalg.solve(curvature, pull)
-        if (held := (slopes <= _LOWEST_SLOPES) & (step < 0)).any():
+        if (held := (slopes <= _LOWEST_SLOPES + 1e-6) & (step < 0)).any():
             step = np.where(held, 0, pull / curvature.diagonal())
-        return np.maximum(slopes + _DAMPING * step.clip(-0.5, 0.5), _LOWEST_SLOPES)
+        return units * np.maximum(slopes + _DAMPING * step.clip(-0.5, 0.5), _LOWEST_SLOPES)
 
     def _bias(self, bias_deviation: float) -> np.ndarray:
         (score, curvature), precision = self.bias_score, bias_deviation**-2
@@ -181,7 +194,7 @@ class Expectations:
         (score, curvature), precision = self.smoothing_score, _SMOOTHING_DEVIATION**-2
         current = np.log(self.crowd.smoothing)
         pull, share = current * curvature + score, 1 / (curvature + precision)
-        typical = (pull @ share + _LOG_SMOOTHING) / (curvature @ share + 1)
+        typical = (pull @ share + self.log_smoothing) / (curvature @ share + 1)
         return np.exp(current + _DAMPING * (share * (pull + precision * typical) - current).clip(-1.5, 1.5)).clip(min=1)
 
     def _gullibility(self) -> np.ndarray:
