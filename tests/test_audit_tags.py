@@ -79,6 +79,36 @@ def test_a_rare_tag_that_is_never_favoured_is_kept(score):
     assert not audit(labels, np.where(labels, score, 0.01)).flagged.any()
 
 
+def rare_tags(spurious, share, gap):
+    """Labels, logits and the truth for 300 tags."""
+    rng = np.random.default_rng(0)
+    truth = rng.random((2000, 300)) < share
+    logits = gap * truth + rng.normal(size=truth.shape) - 5
+    return truth | (rng.random(truth.shape) < spurious), logits, truth
+
+
+def test_tags_too_faint_to_judge_alone_are_judged_together():
+    labels, logits, truth = rare_tags(spurious=0.02, share=0.002, gap=2.5)
+    found, wrong = audit(labels, logits=logits), labels != truth
+    assert (found.flagged != wrong).sum() < 0.15 * wrong.sum()
+    assert found.p_wrong[labels & truth].mean() < found.p_wrong[wrong].mean() - 0.1
+    assert found.expected_wrong == pytest.approx(wrong.sum(), rel=0.2)
+
+
+@pytest.mark.parametrize(("share", "gap"), [(0.002, 1.0), (0.02, 0.3), (0.02, 0.6)])
+def test_faint_tags_with_clean_labels_are_kept(share, gap):
+    labels, logits, _ = rare_tags(0, share, gap)
+    found = audit(labels, logits=logits)
+    assert not any("too little" in finding or "ignores" in finding for finding in found.findings)
+    assert found.flagged.sum() < 0.01 * labels.sum()
+
+
+def test_a_common_tag_with_a_dead_column_does_not_pass_among_faint_ones():
+    labels, logits, _ = rare_tags(0, 0.02, 0.6)
+    labels[::3, 7], logits[:, 7] = True, 0
+    assert any("too little about tag 7," in finding for finding in audit(labels, logits=logits).findings)
+
+
 def test_votes_of_exactly_none_or_all():
     found = audit(LABELS, PROBS.round(1))
     assert (found.flagged != (LABELS != TRUTH)).sum() < 0.2 * (LABELS != TRUTH).sum()

@@ -1,11 +1,12 @@
 """The audit of tags beside cleanlab's multi-label functions, and the learning of its priors.
 
-    python -m benchmarks.kinds.multilabel generate SET DATA_DIR CASES_DIR --count N
+    python -m benchmarks.kinds.multilabel generate SET DATA_DIR CASES_DIR --count N [--first N]
     python -m benchmarks.kinds.multilabel score CASES_DIR...
     python -m benchmarks.kinds.multilabel calibrate FILE CASES_DIR...
     python -m benchmarks.kinds.multilabel speed ROWS TAGS [--jobs 1]
 
-DATA_DIR holds `images`, a folder of IDX files; and for the fresh set, NLTK's `reuters` and river's `yeast.csv.gz`.
+DATA_DIR holds `images`, a folder of IDX files, and NLTK's `brown`; or for the fresh set, NLTK's `reuters` and river's
+`yeast.csv.gz`.
 """
 
 import time
@@ -30,7 +31,7 @@ from rational_info.detection.tags.inputs import read_tags
 
 app = typer.Typer(help=__doc__, add_completion=False)
 # Where the search starts: the model errs; the likeliest reading is right; the sharpest is; the labeller errs.
-START = [[-1.5, 1.0, 0, 0, 0], [0, 1.0, 0, 0, 0], [0, 0, 1.0, 0, 0], [0, 0, 0, 1.5, 0]]
+START = [[-1.5, 1.0, 0, 0, 0, 0], [0, 1.0, 0, 0, 0, 0], [0, 0, 1.0, 0, 0, 0], [0, 0, 0, 1.5, 0, 0]]
 ROWS_A_CASE = 1500
 
 Case = dict[str, np.ndarray]
@@ -45,10 +46,10 @@ def read_cases(folders: list[Path]) -> Iterator[tuple[str, Case]]:
 
 
 @app.command()
-def generate(name: str, data: Path, folder: Path, count: int = 144) -> None:
+def generate(name: str, data: Path, folder: Path, count: int = 144, first: int = 0) -> None:
     """Write a set of cases, with cleanlab's flags. Its `find_label_issues` flags the samples that have any of these."""
     folder.mkdir(parents=True, exist_ok=True)
-    for number in range(count):
+    for number in range(first, first + count):
         case = multilabel_cases.generate(name, number, data)
         peer = find_multilabel_issues_per_class(
             tag_lists(case["labels"]), expit(case["logits"].astype(float)), n_jobs=1

@@ -1,7 +1,13 @@
 """Multi-label cases with known answers: data, a kind of noise and a model's out-of-sample logits, all drawn by seed.
 
-The audit's priors are learned from the "development" cases, the "drawn" ones, whose predictions are simulated, and
-the "recorded" ones, whose predictions are the record of one training run.
+The audit's priors are learned from the "development" cases, and from these:
+
+    drawn     The predictions are simulated.
+    hard      Real text, on which a model can be sure and wrong, and tags with a long tail.
+    rare      Most tags have too few uses to learn.
+    faint     The tags are common, but the model sees little of them.
+    recorded  The predictions are the record of one training run.
+
 The "fresh" ones have other data sets and seeds, and one more model.
 """
 
@@ -31,7 +37,12 @@ SETS = {
         [*_MODELS, "boosting"],
     ),
     "drawn": (["drawn"], []),
+    "hard": (["words", "tail", "genres", "tail", "genres"], _MODELS),
+    "rare": (["rare", "rare", "words", "rare"], _MODELS),
+    "faint": (["faint-attributes", "faint-thresholds", "faint-genres", "faint-scenes"], _MODELS),
 }
+# Where most tags are too rare to learn, the question is whether their uses are noise, or the model is only weak.
+_RARE_NOISES = ("none", "flat", "symmetric", "flat", "none", "swapped", "flat")
 
 
 def generate(name: str, number: int, data: Path) -> dict[str, np.ndarray]:
@@ -39,7 +50,8 @@ def generate(name: str, number: int, data: Path) -> dict[str, np.ndarray]:
     rng = np.random.default_rng([8, list(SETS).index(name), number])
     torch.manual_seed(rng.integers(2**31))
     sources, models = SETS[name]
-    source, noise = sources[number % len(sources)], NOISES[number % len(NOISES)]
+    noises = _RARE_NOISES if name == "rare" else NOISES
+    source, noise = sources[number % len(sources)], noises[number % len(noises)]
     features, truth = _draw_data(source, data, rng)
     features = ((features - features.mean(0)) / features.std(0).mean()).astype(np.float32)
     labels = corrupt(features, truth, noise, rng)
@@ -60,11 +72,28 @@ def generate(name: str, number: int, data: Path) -> dict[str, np.ndarray]:
 
 
 def _draw_data(source: str, data: Path, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    if source.startswith("faint-"):  # with a few tags inverted, which most samples then have
+        features, truth = _draw_data(source.removeprefix("faint-"), data, rng)
+        blur = features.std() * rng.uniform(1, 4) * rng.normal(size=features.shape)
+        return features + blur, truth ^ (rng.random(truth.shape[1]) < 0.15)
     rows = rng.choice([300, 1000, 2000, 4000, 4000, 8000, 12000])
     if source in ("topics", "drawn"):
         return _topics(
             rows, rng.choice([1, 1, 3, 10, 30, 100] if source == "drawn" else [5, 10, 20, 50, 100, 100, 300, 1000]), rng
         )
+    if source == "tail":
+        return _topics(min(rows, 4000), rng.choice([50, 100, 200, 500]), rng)
+    if source == "rare":  # from tags that are all alike to a steep tail, and from plain to barely seen
+        rows, tags = np.clip(rows, 1000, 3000), rng.choice([30, 100, 100, 300, 600])
+        uses = np.exp(rng.uniform(0.5, 4)) * (tags / np.arange(1, tags + 1)) ** rng.choice([0, 0.3, 0.6, 1])
+        truth = rng.random((rows, tags)) < (uses / rows).clip(max=0.4)
+        traces = truth @ rng.normal(size=(tags, 96)) * np.exp(rng.uniform(-2.5, 0.3))
+        return (traces + rng.normal(size=traces.shape))[:, None], truth
+    if source in ("genres", "words"):
+        features, genres, words = _brown(data / "brown")
+        chosen = rng.permutation(len(features))[: max(rows, 1000)]
+        ranks = np.unique(np.geomspace(1, words.shape[1], rng.choice([10, 40, 150])).astype(int)) - 1
+        return features[chosen, None], genres[chosen] if source == "genres" else words[chosen][:, ranks]
     if source == "thresholds":  # no gap parts the samples with a tag from those without
         features, tags = rng.normal(size=(rows, 12)), rng.choice([3, 8, 20])
         scores = features @ rng.normal(size=(12, tags)) + rng.uniform(0, 1.5) * rng.normal(size=(rows, tags))
@@ -125,6 +154,24 @@ def _reuters(folder: Path) -> tuple[np.ndarray, np.ndarray]:
     words = TfidfVectorizer(min_df=5, sublinear_tf=True).fit_transform((folder / f).read_text("latin-1") for f in files)
     truth = pd.Series(topics).str.get_dummies(" ").to_numpy(bool)
     return TruncatedSVD(150, n_iter=2, random_state=0).fit_transform(words), truth[:, np.argsort(-truth.sum(0))]
+
+
+@cache
+def _brown(folder: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Passages of the Brown corpus with their ends unseen, their genres, and which common nouns and names they use."""
+    files, genres = np.loadtxt(folder / "cats.txt", str).T
+    texts = [(folder / file).read_text().lower().split() for file in files]
+    passages = [text[start : start + 110] for text in texts for start in range(0, 2200, 110)]
+    seen = TfidfVectorizer(analyzer=lambda words: words[:100], min_df=5, sublinear_tf=True).fit_transform(passages)
+    nouns = TfidfVectorizer(analyzer=lambda words: [word for word in words if "/n" in word], max_features=1000)
+    words, genres = nouns.fit_transform(passages).astype(bool).toarray(), genres.repeat(20)
+    is_fiction = np.isin(genres, ["fiction", "mystery", "science_fiction", "adventure", "romance", "humor"])
+    is_press = np.isin(genres, ["news", "editorial", "reviews"])
+    return (
+        TruncatedSVD(300, n_iter=2, random_state=0).fit_transform(seen),
+        np.column_stack([pd.get_dummies(genres), is_fiction, is_press]),
+        words[:, np.argsort(-words.sum(0))],
+    )
 
 
 def _yeast(path: Path) -> tuple[np.ndarray, np.ndarray]:

@@ -21,7 +21,7 @@ from rational_info.detection.tags.findings import check_tags
 from rational_info.detection.tags.inputs import TagInputs, read_tags, row_slices
 from rational_info.labels.prior import TagPrior
 
-_MOST_DROWNED = 0.95
+_MOST_DROWNED, _PLAINLY_ADDED = 0.95, 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +50,7 @@ class TagJudgement(NamedTuple):
     """`clues` has a column for each cell, and a row for each of `CLUES`, 0 where the tag was not judged.
 
     Two more rows serve only there: a 1, and what to add to the usual log odds of a label that was not judged.
+    The last also holds the log odds of uses that are plainly noise.
     """
 
     counts: Counts
@@ -89,8 +90,9 @@ def judge_tags(given: TagInputs) -> TagJudgement:
     clues, signs, even_noise = np.zeros((len(CLUES) + 2, *counts.labels.shape), np.float32), None, 0.0
     if health.judged.any():
         fit = TagFit.of(counts.take(health.judged))
-        signs, even_noise = fit.signs(), fit.even_noise(counts)
-        for row, clue in zip(clues, fit.clues(), strict=False):
+        even_noise = fit.even_noise(counts)
+        signs = fit.signs(mostly_noise := fit.counts.frequency < 2 * even_noise)
+        for row, clue in zip(clues, fit.clues(mostly_noise), strict=False):
             row[:, health.judged] = clue
     # With nothing to go on, a tag is missing no more often than it is spurious, however rare it is.
     offsets = (np.array([1, -1])[:, None, None] * logit(frequency)).clip(max=0)
@@ -98,6 +100,11 @@ def judge_tags(given: TagInputs) -> TagJudgement:
     offsets[1, drowned] = logit((even_noise / frequency[drowned]).clip(max=_MOST_DROWNED))
     clues[-2], clues[-1] = 1, offsets
     clues[-2, 1, drowned], clues[-2:, :, health.judged] = 0, 0
+    # Many uses that taught nothing to a model that learned other tags are plainly noise. The two readings rank them.
+    plain = health.judged & health.faint & (frequency[:, 0] < 1.5 * even_noise)
+    plain &= even_noise * total(counts.samples)[:, 0] >= _PLAINLY_ADDED
+    plain &= np.count_nonzero(health.judged & ~health.faint) >= 3
+    clues[-1, 1, plain], clues[:-1, 1, plain] = clues[1:3, 1, plain].mean(0), 0
     cells = Derived(levels.size, partial(_cells, *counts.scores.shape), (given.labels.ravel(), levels.ravel()))
     return TagJudgement(
         counts, levels, cells, clues.reshape(len(clues), -1), signs, health.findings(given.names, drowned)

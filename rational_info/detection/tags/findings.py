@@ -8,12 +8,16 @@ from rational_info.detection.classes.findings import listed
 from rational_info.detection.inputs import UNLABELLED
 from rational_info.detection.tags.counts import Counts, total
 
-_LEAST_DEVIATIONS = 2.7
+_LEAST_DEVIATIONS, _FAINT_DEVIATIONS, _LEAST_JOINT_DEVIATIONS = 2.7, 4.0, 4.5
+_TILTS = 2.0 ** np.arange(-5, 7)
 _COMPARED_TAGS, _COMPARED_LABELS = 1000, 2_000_000
 
 
 class TagHealth(NamedTuple):
-    """A value for each tag. `predicted` is the tag that its column seems to predict; the others are masks."""
+    """A value for each tag. `predicted` is the tag that its column seems to predict; the others are masks.
+
+    The `faint` ones say too little to be sure of alone, whether or not they are `judged` together.
+    """
 
     predicted: np.ndarray
     judged: np.ndarray
@@ -23,6 +27,7 @@ class TagHealth(NamedTuple):
     uninformative: np.ndarray
     memorized: np.ndarray
     rounded: np.ndarray
+    faint: np.ndarray
 
     def findings(self, names: list[str], drowned: np.ndarray) -> list[str]:
         """One for each kind of fault. The `drowned` tags are uninformative ones whose labels seem mostly noise."""
@@ -58,7 +63,8 @@ class TagHealth(NamedTuple):
 
 def check_tags(counts: Counts, labels: np.ndarray, levels: np.ndarray) -> TagHealth:
     absent, present = total(counts.labels)[..., 0]
-    rarer, correlation, deviations = np.minimum(absent, present), _correlation(counts), _deviations(counts)
+    rarer, correlation, leanings = np.minimum(absent, present), _correlation(counts), _leanings(counts)
+    deviations = _deviations(leanings)
     predicted = _predicted_tags(counts, labels, levels, correlation)
     in_place = predicted == np.arange(len(predicted))
     inverted = in_place & (rarer >= 10) & (correlation < -np.maximum(0.2, 6 / np.sqrt(absent + present + 1)))
@@ -67,10 +73,13 @@ def check_tags(counts: Counts, labels: np.ndarray, levels: np.ndarray) -> TagHea
         judged[:] = False
     parted = judged & (_highest_level(counts.labels[0]) < -_highest_level(counts.labels[1], -1))
     memorized = parted if np.array_equal(parted, judged) and rarer[parted].sum() >= 300 else parted & (rarer >= 1000)
-    uninformative = in_place & (rarer > 0) & ~inverted & ~judged
-    never, always = (present == 0) & (absent > 0), (absent == 0) & (present > 0)
     rounded = judged & ~parted & (np.count_nonzero(counts.samples, axis=1) == 2)
-    return TagHealth(predicted, judged, inverted, never, always, uninformative, memorized, rounded)
+    sound = in_place & (rarer > 0) & ~inverted
+    # Those that barely passed are counted in, or the rest would be picked for their bad luck.
+    if (faint := sound & (deviations < _FAINT_DEVIATIONS)).any():
+        judged[faint] |= _lean_together(leanings[:, faint], rarer[faint])
+    never, always = (present == 0) & (absent > 0), (absent == 0) & (present > 0)
+    return TagHealth(predicted, judged, inverted, never, always, sound & ~judged, memorized, rounded, faint)
 
 
 def _tags(chosen: np.ndarray, names: list[str]) -> str:
@@ -86,15 +95,29 @@ def _correlation(counts: Counts) -> np.ndarray:
     return (total(counts.labels[1] * centred) / np.sqrt(variances.clip(min=1e-9)))[:, 0]
 
 
-def _deviations(counts: Counts) -> np.ndarray:
-    """How far beyond chance each tag's rarer label leans its own way, by Chernoff's bound, since scores are skewed."""
+def _leanings(counts: Counts) -> np.ndarray:
+    """(T, K) the log-likelihood, over chance's, that each tag's rarer label leans its own way by each of T tilts."""
     is_common = counts.frequency > 0.5
     rarer, shares = np.where(is_common, *counts.labels), counts.samples / total(counts.samples).clip(min=1)
     levels = np.where(is_common, -1, 1) * np.linspace(0, 1, shares.shape[1])
-    leaning, best = total(rarer * levels), 0
-    for tilt in 2.0 ** np.arange(-3, 7):
-        best = np.maximum(best, tilt * leaning - total(rarer) * np.log(total(shares * np.exp(tilt * levels)) + 1e-99))
-    return np.sqrt(2 * best / np.maximum(counts.frequency, 1 - counts.frequency))[:, 0]
+    leaning, uses = total(rarer * levels), total(rarer)
+    nats = [tilt * leaning - uses * np.log(total(shares * np.exp(tilt * levels)) + 1e-99) for tilt in _TILTS]
+    return (nats / np.maximum(counts.frequency, 1 - counts.frequency))[..., 0]
+
+
+def _deviations(leanings: np.ndarray) -> np.ndarray:
+    """How far beyond chance that is, by Chernoff's bound, since scores are skewed."""
+    return np.sqrt(2 * leanings.max(0).clip(min=0))
+
+
+def _lean_together(leanings: np.ndarray, uses: np.ndarray) -> np.ndarray:
+    """Which of these tags, each too faint to be sure of, share a lean that is beyond chance for them all.
+
+    A tag with far more uses than the others, or whose own labels speak against that lean, has some other fault.
+    """
+    alike = uses <= 10 + 4 * np.median(uses)
+    joint = leanings[:, alike].sum(1)
+    return alike & (leanings[joint.argmax()] > -3) & (_deviations(joint) > _LEAST_JOINT_DEVIATIONS)
 
 
 def _highest_level(labels: np.ndarray, sign: int = 1) -> np.ndarray:
