@@ -50,7 +50,10 @@ def test_averages_discount_untrained_and_memorizing_epochs(device):
     probabilities = epochs.double().softmax(2).numpy()
     margins = probabilities.max(2) - probabilities[:, range(400), labels]
     weights = np.maximum((margins[[0, 0, 1, 2]] * margins).mean(1), 1e-9) ** 3
-    weights[0] = weights[1] ** 2 / weights[0] * 0.01**6  # it agrees with the labels no more than chance does
+    confusions = np.histogram2d(labels, probabilities[0].argmax(1), 5)[0] / 400
+    by_chance = confusions.sum(0) @ confusions.sum(1)
+    kappa = (confusions.trace() - by_chance) / (1 - by_chance)
+    weights[0] = weights[1] ** 2 / weights[0] * max(kappa / 0.25, 0.01) ** 6
     weights /= [1, 2, 3, 4]
     weights /= weights.sum()
     assert weights[1:3].sum() > 0.998

@@ -74,6 +74,36 @@ def test_a_model_that_is_surer_than_its_labels_is_left_alone():
     assert refit_if_underfitted(recorded_evidence(record_of([logits, logits], labels), 4)) is None
 
 
+@pytest.mark.parametrize("classes", [5, 40, 100])
+def test_predictions_for_other_rows_flag_nothing_and_say_so(classes):
+    labels = torch.arange(3000) % classes
+    logits = 5 * F.one_hot(torch.arange(3000) // (3000 // classes)) + torch.randn(3000, classes)
+    audit = record_of([logits, logits], labels).audit()
+    assert not audit.flagged.any()
+    assert "ignores its input" in audit.findings[0]
+
+
+@pytest.mark.parametrize("order", [[1, 0, 2, 3, 4], [*range(1, 40), 0]], ids=["two", "all"])
+def test_refitting_does_not_hide_columns_that_are_out_of_order(order):
+    labels = torch.arange(2000) % len(order)
+    logits = (5 * F.one_hot(labels) + torch.randn(2000, len(order)))[:, order]
+    audit = record_of([logits, logits], labels).audit()
+    assert audit.flagged.sum() < 20
+    assert "columns seem to be" in audit.findings[0]
+
+
+def test_refitting_does_not_find_a_label_by_its_place_among_the_candidates():
+    labels = torch.arange(5000) % 500
+    logits = 0.4 * F.one_hot(labels) + torch.randn(5000, 500)
+    assert refit_if_underfitted(recorded_evidence(record_of([logits, logits], labels), 500)) is None
+
+
+def test_a_model_that_weighs_skewed_classes_alike_is_left_alone():
+    labels = skewed(5, 20, 5000)[1]
+    logits = 0.8 * (0.8 * F.one_hot(labels) + torch.randn(5000, 5))  # the posterior under a uniform prior
+    assert refit_if_underfitted(recorded_evidence(record_of([logits, logits], labels), 5)) is None
+
+
 @pytest.mark.parametrize("classes", [5, 40])
 def test_refitting_recovers_a_timid_models_posterior(classes):
     logits = 3 * torch.randn(8000, classes)
@@ -101,7 +131,7 @@ def test_cut_predictions_and_places_discount_epochs_that_know_only_frequencies(c
 
 
 def test_the_leanings_that_a_model_is_born_with_count_for_little():
-    labels, born = torch.arange(2000) % 5, torch.randn(2000, 5)
+    labels, born = torch.arange(10_000) % 5, torch.randn(10_000, 5)
     record = record_of([born + skill * F.one_hot(labels) for skill in (0, 0.1, 0.2, 2, 2.2)], labels)
     assert record.epoch_weights[:3].sum() < 0.05
 

@@ -11,7 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import minimize
 
+from rational_info.detection.classes.assessing import fitted_size
 from rational_info.detection.classes.evidence import Evidence
+from rational_info.detection.classes.findings import check_health
 from rational_info.detection.classes.tempering import log_softmax
 from rational_info.detection.classes.vocabulary import VOCABULARY
 from rational_info.detection.inputs import slices
@@ -19,6 +21,7 @@ from rational_info.detection.threads import one_blas_thread
 
 # A record is underfitted if refitting leaves less than this of its log loss, or of its disputes.
 _LOSS_LEFT, _DISPUTES_LEFT = 0.85, 0.93
+_RECALL_KEPT = 0.9
 _LEAST_ROWS, _LEAST_FAIR_A_CLASS = 100, 20
 _FOLDS, _FITTED_ROWS, _STEPS = 4, 6000, 30
 _MIXING_RIDGE, _BIAS_RIDGE = 5, 0.1
@@ -39,27 +42,43 @@ def refit_if_underfitted(evidence: Evidence, fair: np.ndarray | None = None) -> 
         return None
     with one_blas_thread():
         refitted = _refit(evidence, fair)
+    if refitted is None:
+        return None
     before, after = _Fit.of(evidence, fair), _Fit.of(refitted, fair)
+    # Giving up the rare classes, which a weighted loss has kept, settles disputes too.
+    if after.recall < _RECALL_KEPT * before.recall:
+        return None
     # A robust loss makes a model surer than its labels are. Refitting lowers its log loss too, but it is no laggard.
     was_timid = after.confidence > before.confidence and after.log_loss < _LOSS_LEFT * before.log_loss
-    return refitted if was_timid or after.disputed < _DISPUTES_LEFT * before.disputed else None
+    has_gained = was_timid or after.disputed < _DISPUTES_LEFT * before.disputed
+    return refitted if has_gained and _has_begun(evidence, fair) else None
+
+
+def _has_begun(evidence: Evidence, fair: np.ndarray) -> bool:
+    """False for a model that ignores its input or has its columns out of order. Refitting would hide those findings."""
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(fair))[: fitted_size(evidence.label_counts)]
+    health = check_health(evidence.take(rows), evidence.label_counts, [""] * evidence.classes)
+    return bool(health.judged.any()) and np.array_equal(health.column_class, np.arange(evidence.classes))
 
 
 class _Fit(NamedTuple):
-    """Means over the fair rows."""
+    """Means over the fair rows. In `recall`, each class counts alike."""
 
     confidence: float
     log_loss: float
     disputed: float
+    recall: float
 
     @classmethod
     def of(cls, evidence: Evidence, fair: np.ndarray) -> "_Fit":
         losses, disputed = -np.log(evidence.label_probs().clip(1e-4, 1)), evidence.likeliest() != evidence.labels
-        return cls(*(values[fair].mean() for values in (evidence.probs.max(0), losses, disputed)))
+        confidence, log_loss, share = (values[fair].mean() for values in (evidence.probs.max(0), losses, disputed))
+        labels = evidence.labels[fair]
+        return cls(confidence, log_loss, share, np.average(~disputed[fair], weights=1 / np.bincount(labels)[labels]))
 
 
-def _refit(evidence: Evidence, fair: np.ndarray) -> Evidence:
-    """Each prediction is from a regression that has not seen its label."""
+def _refit(evidence: Evidence, fair: np.ndarray) -> Evidence | None:
+    """Each prediction is from a regression that has not seen its label. None if the candidates give the label away."""
     rng = np.random.default_rng(0)
     folds = rng.permutation(len(fair)) % _FOLDS
     probs, rest = np.empty(evidence.probs.shape, np.float32), np.empty(len(fair), np.float32)
@@ -71,6 +90,9 @@ def _refit(evidence: Evidence, fair: np.ndarray) -> Evidence:
         chances = chances.clip(max=1)[evidence.labels[known]]
         is_drawn = rng.random(len(known)) < chances
         regression = _Regression.fit(evidence.take(known[is_drawn]), 1 / chances[is_drawn], counts / counts.sum())
+        # A cut prediction holds its label however unlikely, so a negative slope finds it: it is the least candidate.
+        if evidence.is_cut and regression.weights[0] <= 0:
+            return None
         for part in slices(len(held), _ROWS_AT_A_TIME):
             found = regression.predict(evidence.take(held[part]))
             probs[:, held[part]], rest[held[part]] = found[: len(probs)], found[len(probs) :].sum(0)
