@@ -190,6 +190,15 @@ def test_lone_votes_with_no_model_stand_and_are_reported(frequencies):
     assert "two or more votes" in result.findings[0]
 
 
+@pytest.mark.parametrize("annotators", [1, 30, 900])
+@pytest.mark.parametrize("counts", [[810, 90], [880, 19, 1], [700, *[10] * 20]])
+def test_rare_classes_survive_lone_votes_with_no_model(annotators, counts):
+    labels = np.random.default_rng(0).permutation(np.repeat(range(len(counts)), counts))
+    result = ri.consensus(labels, samples=np.arange(900), annotators=np.arange(900) % annotators)
+    assert (result.labels == labels).all()
+    assert 0.8 < result.confidence.mean() < 0.999
+
+
 def test_findings():
     votes, probs, truth, _ = simulate([confusion(0.7, 5)] * 3, signal=3)
     assert ri.consensus(votes, probs).findings == []

@@ -1,7 +1,7 @@
 """The crowd's parameters, fitted to the votes alone by expectation and maximization."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
@@ -52,6 +52,8 @@ def fit_crowd(ballots: Ballots) -> Fit:
     blocks = list(islice(ballots.blocks(), max(int(wanted * len(ballots.parts)), 4 * _FEWEST_BLOCKS)))
     crowd = _first_guess(ballots, blocks)
     counted: list[np.ndarray | None] = [None] * len(blocks)
+    if not ballots.has_model and not ballots.overlap:
+        return Fit(_taken_on_trust(crowd), blocks, counted)
     for share in _SHARES:
         expected = Expectations(crowd, ballots)
         for number, block in enumerate(blocks[: max(round(share * len(blocks)), _FEWEST_BLOCKS)]):
@@ -78,6 +80,13 @@ def _first_guess(ballots: Ballots, blocks: list[Block]) -> Crowd:
         gullibility=np.full(annotators, _GULLIBILITY, np.float32),
         confusions=Confusions(none, none, none, none, shape),
     )
+
+
+def _taken_on_trust(crowd: Crowd) -> Crowd:
+    """For votes that nothing can check. Errors follow the frequencies, or they would explain away rare classes."""
+    manners = np.zeros_like(crowd.manners)
+    manners[0], manners[2] = crowd.manners[0], 1 - crowd.manners[0]
+    return replace(crowd, manners=manners, decoy_odds=crowd.decoy_odds * np.array([1, 0], np.float32))
 
 
 def _log_smoothing(ballots: Ballots) -> float:
