@@ -47,11 +47,14 @@ def lesson_of(evidence: Evidence, wrong: np.ndarray) -> Lesson | None:
 
 def learn(lessons: list[Lesson], start: list[list[float]] = START) -> Experience:
     """Means and sign weights minimize the log loss with no answers. Covariances cover how cases depart from them."""
+    if len(lessons) < 2:
+        raise ValueError(f"A prior is learned from two lessons or more; got {len(lessons)}. Give more cases.")
     signs, clues, wrong, weights = (
         torch.tensor(np.stack(part), dtype=torch.float32) for part in zip(*lessons, strict=True)
     )
     sign_range = np.quantile(signs.numpy(), [0.002, 0.998], axis=0)
     centre, spread = signs.mean(0), signs.std(0)
+    spread[spread < 1e-6] = 1  # a few cases may all have the same sign
     means = torch.tensor(start, requires_grad=True)
     gate = torch.zeros(len(start), signs.shape[1] + 1, requires_grad=True)
     search = torch.optim.LBFGS([means, gate], max_iter=300, line_search_fn="strong_wolfe")
