@@ -147,3 +147,26 @@ def test_a_cut_predictions_entropy_is_that_of_its_completion():
     mean, mean_entropy = _completed(kept, named, frequencies)
     np.testing.assert_allclose(mean, whole.mean(0))
     assert mean_entropy == pytest.approx(entropy(whole, axis=1).mean())
+
+
+@pytest.mark.parametrize(("classes", "ratio"), [(100, 10), (100, 100)])
+def test_a_model_that_knows_only_the_frequencies_condemns_no_label(classes, ratio):
+    frequencies, labels = skewed(classes, ratio, 5000)
+    epochs = frequencies.log() + 0.02 * torch.randn(3, 5000, classes)
+    for found in record_of(epochs, labels).audit(), ri.audit(labels, logits=epochs[-1]):
+        assert not found.flagged.any()
+        assert "ignores its input" in found.findings[0]
+
+
+def test_a_useless_model_does_not_pass_by_luck():
+    for _ in range(150):
+        frequencies, labels = skewed(5, 10, 300)
+        assert not ri.audit(labels, logits=frequencies.log() + 0.1 * torch.randn(300, 5)).flagged.any()
+
+
+def test_a_refit_that_settles_every_dispute_is_not_called_memorized():
+    labels = torch.arange(3000) % 3
+    logits = 0.5 * F.one_hot(labels) + torch.tensor([1, 0, 0]) + 0.02 * torch.randn(3000, 3)
+    found = record_of([logits, logits], labels).audit()
+    assert not found.flagged.any()
+    assert not found.findings

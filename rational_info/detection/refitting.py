@@ -78,7 +78,7 @@ class _Fit(NamedTuple):
 
 
 def _refit(evidence: Evidence, fair: np.ndarray) -> Evidence | None:
-    """Each prediction is from a regression that has not seen its label. None if the candidates give the label away."""
+    """Each prediction is from a regression that was fitted without it. None if the candidates give the label away."""
     rng = np.random.default_rng(0)
     folds = rng.permutation(len(fair)) % _FOLDS
     probs, rest = np.empty(evidence.probs.shape, np.float32), np.empty(len(fair), np.float32)
@@ -96,7 +96,7 @@ def _refit(evidence: Evidence, fair: np.ndarray) -> Evidence | None:
         for part in slices(len(held), _ROWS_AT_A_TIME):
             found = regression.predict(evidence.take(held[part]))
             probs[:, held[part]], rest[held[part]] = found[: len(probs)], found[len(probs) :].sum(0)
-    return replace(evidence, probs=probs, rest=rest)
+    return replace(evidence, probs=probs, rest=rest, is_refitted=True)
 
 
 @dataclass(frozen=True)

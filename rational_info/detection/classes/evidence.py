@@ -26,6 +26,7 @@ class Evidence:
         rest: (N,) the probability of all other classes.
         log_label: (N,) the label's log probability, exact even where `probs` underflows.
         class_mass: (K,) the mean prediction.
+        is_refitted: Whether `probs` are out-of-fold corrections of the model's, and so cannot be memorized.
     """
 
     labels: np.ndarray
@@ -34,6 +35,7 @@ class Evidence:
     rest: np.ndarray
     log_label: np.ndarray
     class_mass: np.ndarray
+    is_refitted: bool = False
 
     @property
     def classes(self) -> int:
@@ -50,7 +52,8 @@ class Evidence:
     def take(self, rows: np.ndarray | slice) -> "Evidence":
         candidates = self.candidates[:, rows] if self.is_cut else self.candidates
         probs = np.ascontiguousarray(self.probs[:, rows])
-        return Evidence(self.labels[rows], candidates, probs, self.rest[rows], self.log_label[rows], self.class_mass)
+        labels, rest, log_label = self.labels[rows], self.rest[rows], self.log_label[rows]
+        return Evidence(labels, candidates, probs, rest, log_label, self.class_mass, self.is_refitted)
 
     def likeliest(self) -> np.ndarray:
         """Each sample's predicted class."""
@@ -58,13 +61,6 @@ class Evidence:
 
     def label_probs(self) -> np.ndarray:
         return (self.probs * (self.candidates == self.labels)).sum(0)
-
-    def mean_prediction(self) -> np.ndarray:
-        """(K,) over these samples alone, unlike `class_mass`."""
-        if not self.is_cut:
-            return self.probs.mean(1, dtype=np.float64)
-        mass = np.bincount(self.candidates.ravel(), self.probs.ravel(), self.classes)
-        return (mass + self.rest.sum() / self.classes) / len(self.labels)
 
     def only(self, kept: np.ndarray) -> "Evidence":
         """Uncut evidence as if the classes in `kept` were the only ones, numbered anew."""

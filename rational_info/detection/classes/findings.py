@@ -10,6 +10,7 @@ from rational_info.detection.classes.evidence import Evidence
 
 #: A class is hardly predicted if it is the top class less often than this for each of its labels.
 HARDLY_PREDICTED = 0.1
+_BEYOND_CHANCE = 3.5  # deviations; a useless model that passes would have most labels flagged
 _SCARCE = 5
 _LIFT = 2
 _NAMES_SHOWN = 20
@@ -73,7 +74,7 @@ def check_health(sample: Evidence, label_counts: np.ndarray, names: list[str], m
             "The model ignores its input: its predictions say nothing about the labels, so no label was judged. "
             "Train it further, and check that predictions and labels are in the same row order."
         )
-    elif may_be_memorized and _looks_memorized(sample, disputed):
+    elif may_be_memorized and not sample.is_refitted and _looks_memorized(sample, disputed):
         findings.append(
             "The predictions look memorized: they agree with almost every label, so a lack of flags does not show "
             "that the labels are clean. Use held-out predictions, or a record of the training run."
@@ -107,8 +108,15 @@ def _looks_memorized(sample: Evidence, disputed: float) -> bool:
 
 def _is_uninformative(sample: Evidence) -> bool:
     """Whether the labels get no more probability on their own rows than chance would give them."""
-    gain = sample.label_probs() - sample.mean_prediction()[sample.labels]
-    return bool(gain.mean() < 1e-6 or (gain.mean() < 0.05 and gain.sum() < 2 * np.linalg.norm(gain)))
+    probs = sample.probs
+    if sample.is_cut:
+        # The label is a candidate however unlikely. Only the likeliest owes nothing to that.
+        probs = probs * (probs == probs.max(0))
+        mass = np.bincount(sample.candidates.ravel(), probs.ravel(), sample.classes)
+    else:
+        mass = probs.sum(1, dtype=np.float64)
+    gain = replace(sample, probs=probs).label_probs() - mass[sample.labels] / len(sample.labels)
+    return bool(gain.mean() < 1e-6 or (gain.mean() < 0.05 and gain.sum() < _BEYOND_CHANCE * np.linalg.norm(gain)))
 
 
 def _unlearned(sample: Evidence, predicted: np.ndarray) -> np.ndarray:
