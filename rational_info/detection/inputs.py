@@ -24,6 +24,11 @@ def slices(count: int, step: int = 1 << 17) -> Iterator[slice]:
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
 
+def at_most(rows: np.ndarray, size: int) -> np.ndarray:
+    """All the rows, or if they are more than `size`, the same random choice of them on every call."""
+    return rows if len(rows) <= size else np.random.default_rng(0).choice(rows, size, replace=False)
+
+
 def as_array(values: Any) -> np.ndarray:
     """A tensor, list or pandas object as an array. A memory map stays on disk."""
     if type(values) is np.ndarray:

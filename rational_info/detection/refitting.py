@@ -58,7 +58,7 @@ def _has_begun(evidence: Evidence, fair: np.ndarray) -> bool:
     """False for a model that ignores its input or has its columns out of order. Refitting would hide those findings."""
     rows = np.random.default_rng(0).permutation(np.flatnonzero(fair))[: fitted_size(evidence.label_counts)]
     health = check_health(evidence.take(rows), evidence.label_counts, [""] * evidence.classes)
-    return bool(health.judged.any()) and np.array_equal(health.column_class, np.arange(evidence.classes))
+    return bool(health.judged.any()) and not health.is_reordered
 
 
 class _Fit(NamedTuple):

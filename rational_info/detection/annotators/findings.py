@@ -62,7 +62,7 @@ def _check_model(ballots: Ballots, blocks: list[Block]) -> str | None:
         return None
     voted = replace(evidence, labels=ballots.some_votes)
     health = check_health(voted, voted.label_counts, names)
-    if (health.column_class != np.arange(len(names))).any():
+    if health.is_reordered:
         return (
             f"The prediction columns seem to be in the order {listed(health.column_class, names)}. "
             "Reorder the columns, or name them with classes=."

@@ -13,7 +13,7 @@ from rational_info.detection.classes.predictions import Predictions
 from rational_info.detection.classes.screening import Screen
 from rational_info.detection.classes.vocabulary import VOCABULARY, is_open_ended, judge_strays
 from rational_info.detection.experience import Experience, Source
-from rational_info.detection.inputs import NO_LABELS, UNLABELLED, Classes, as_array, as_column, slices
+from rational_info.detection.inputs import NO_LABELS, UNLABELLED, Classes, as_array, as_column, at_most, slices
 from rational_info.detection.layout import Layout
 from rational_info.detection.threads import in_threads
 from rational_info.labels.prior import Prior
@@ -50,9 +50,7 @@ def assess(
 
 def examine(evidence: Evidence, names: list[str]) -> tuple[Judgement, Judge]:
     """Check the predictions' health, and judge the labels that pass."""
-    sample = np.flatnonzero(evidence.labels != UNLABELLED)
-    if len(sample) > (size := fitted_size(evidence.label_counts)):
-        sample = np.sort(np.random.default_rng(0).choice(sample, size, replace=False))
+    sample = np.sort(at_most(np.flatnonzero(evidence.labels != UNLABELLED), fitted_size(evidence.label_counts)))
     seen = evidence.take(sample)
     judge = Judge(seen, sample, check_health(seen, evidence.label_counts, names))
     return judge_all(judge, evidence), judge

@@ -30,9 +30,13 @@ class Health:
     judged: np.ndarray
     column_class: np.ndarray
 
+    @property
+    def is_reordered(self) -> bool:
+        return bool((self.column_class != np.arange(len(self.column_class))).any())
+
     def rename(self, alternative: np.ndarray, labels: np.ndarray) -> None:
         """Turn columns into the classes that they seem to predict, in place, unless that is the label."""
-        if (self.column_class != np.arange(len(self.column_class))).any():
+        if self.is_reordered:
             renamed = self.column_class.astype(alternative.dtype)[alternative]
             np.copyto(alternative, renamed, where=renamed != labels)
 

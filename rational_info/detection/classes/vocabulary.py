@@ -16,7 +16,7 @@ from scipy.special import expit, logit
 from rational_info.detection.belief import Belief, Hypotheses
 from rational_info.detection.classes.screening import Screen
 from rational_info.detection.clues import squashed
-from rational_info.detection.inputs import UNLABELLED
+from rational_info.detection.inputs import UNLABELLED, at_most
 
 #: No set of tags has this many classes.
 VOCABULARY = 5000
@@ -67,7 +67,7 @@ def judge_strays(screen: Screen, fair: np.ndarray | None = None) -> Strays:
 
 def _fitted_rows(screen: Screen, fair: np.ndarray | None) -> np.ndarray:
     rows = np.flatnonzero((screen.labels != UNLABELLED) & (True if fair is None else fair))
-    return rows if len(rows) <= _MOST_FITTED else np.random.default_rng(0).choice(rows, _MOST_FITTED, replace=False)
+    return at_most(rows, _MOST_FITTED)
 
 
 def _stray_rate(surprise: np.ndarray) -> float:

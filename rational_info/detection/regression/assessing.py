@@ -8,7 +8,7 @@ from rational_info.detection.assessment import Assessment
 from rational_info.detection.belief import Belief, Hypotheses
 from rational_info.detection.clues import Clues, Packed
 from rational_info.detection.experience import Experience
-from rational_info.detection.inputs import NO_LABELS, checked_ids, slices
+from rational_info.detection.inputs import NO_LABELS, at_most, checked_ids, slices
 from rational_info.detection.layout import Layout
 from rational_info.detection.regression.clues import CLUES, Judge
 from rational_info.detection.regression.inputs import Numbers, as_pairs, log_prior
@@ -65,9 +65,7 @@ def assess_numbers(labels: Any, predictions: Any, ids: Any, prior: Any) -> Asses
 def _fit_judge(pairs: Pairs) -> Judge | None:
     """None if the labels leave nothing to compare with."""
     rows = np.flatnonzero(np.isfinite(pairs.labels))
-    if len(rows) > _FITTED_ROWS:
-        rows = np.random.default_rng(0).choice(rows, _FITTED_ROWS, replace=False)
-    sample = pairs.take(rows)
+    sample = pairs.take(at_most(rows, _FITTED_ROWS))
     varied = np.count_nonzero(sample.labels != np.median(sample.labels)) if len(rows) else 0
     return Judge.fit(sample) if varied >= _LEAST_VARIED else None
 

@@ -58,7 +58,8 @@ class Judge(NamedTuple):
         likeliest = start.likeliest(rows)
         sharpest, found = start.sharpest(rows, likeliest), likeliest.on(rows)
         at_face_value = design.marginal.units.standard(sample.centres)
-        signs = _read_signs(likeliest, rows, found, agreement) + _compare(sharpest, likeliest, rows, at_face_value)
+        signs = _read_signs(likeliest, rows, found, agreement)
+        signs += _compare(sharpest, likeliest, rows, found.widths, at_face_value)
         return cls(design, likeliest, sharpest, np.array(signs), _findings(sample, design, found, agreement))
 
     def judge(self, pairs: Pairs) -> Judgement:
@@ -113,8 +114,10 @@ def _read_signs(mixture: Mixture, rows: Rows, found: Densities, agreement: float
     return list(signs.values())
 
 
-def _compare(sharpest: Mixture, likeliest: Mixture, rows: Rows, at_face_value: np.ndarray) -> list[float]:
-    """Signs of whether the sharpest reading is to be believed."""
+def _compare(
+    sharpest: Mixture, likeliest: Mixture, rows: Rows, widths: np.ndarray, at_face_value: np.ndarray
+) -> list[float]:
+    """Signs of whether the sharpest reading is to be believed. `widths` are the likeliest reading's."""
     found, gain = sharpest.on(rows), sharpest.gain_over(likeliest, rows)
     log_scale, p_wrong = np.log(found.scales).mean(), expit(found.log_odds)
     shifted = sharpest.shares[[RAISED, LOWERED]]
@@ -125,7 +128,7 @@ def _compare(sharpest: Mixture, likeliest: Mixture, rows: Rows, at_face_value: n
         "shifted both ways": np.log(shifted.min() + 0.003),
         "scattered": np.log(sharpest.shares[SCATTERED] + 0.003),
         "shift": np.log(sharpest.shift) - log_scale,
-        "narrowing": log_scale - np.log(likeliest.on(rows).widths).mean(),
+        "narrowing": log_scale - np.log(widths).mean(),
         "sureness": p_wrong @ p_wrong / p_wrong.sum(),
         "recalibration": np.log(abs(np.median(found.modes - at_face_value)) / np.exp(log_scale) + 0.2),
     }
